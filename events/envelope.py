@@ -1,0 +1,68 @@
+"""An event on the wire: CloudEvents 1.0 in Kafka's binary mode, keyed by order."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+from events.contracts import Event
+
+Headers = Sequence[tuple[str, bytes | None]]
+
+ID = "ce_id"
+TYPE = "ce_type"
+SOURCE = "ce_source"
+TIME = "ce_time"
+CAUSATION_ID = "ce_causationid"
+TRACEPARENT = "traceparent"
+
+
+def event_id(event: Event) -> str:
+    """Derived, not random, so that an event published twice has one id."""
+    return f"{event.order_id}/{event.step}"
+
+
+class Envelope(NamedTuple):
+    """An event with all but its time, which the database sets when it commits."""
+
+    id: str
+    key: str
+    type: str
+    source: str
+    payload: str
+    causation_id: str | None = None
+    traceparent: str | None = None
+
+    @classmethod
+    def of(
+        cls,
+        event: Event,
+        source: str,
+        causation_id: str | None = None,
+        traceparent: str | None = None,
+    ) -> "Envelope":
+        name, payload = type(event).__name__, event.model_dump_json(exclude_none=True)
+        return cls(
+            event_id(event), event.order_id, name, source, payload, causation_id, traceparent
+        )
+
+    def headers(self, time: datetime) -> list[tuple[str, bytes]]:
+        headers = [
+            (TYPE, self.type.encode()),  # first, as most readers need nothing else
+            (ID, self.id.encode()),
+            (SOURCE, self.source.encode()),
+            (TIME, time.isoformat().encode()),
+            ("ce_specversion", b"1.0"),
+            ("content-type", b"application/json"),
+        ]
+        if self.causation_id:
+            headers.append((CAUSATION_ID, self.causation_id.encode()))
+        if self.traceparent:
+            headers.append((TRACEPARENT, self.traceparent.encode()))
+        return headers
+
+
+def header(headers: Headers, name: str) -> bytes | None:
+    for key, value in headers:
+        if key == name:
+            return value
+    return None

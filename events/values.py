@@ -1,0 +1,60 @@
+"""The values that events are made of."""
+
+from typing import Annotated, Self
+
+from pydantic import BaseModel, ConfigDict, Field
+
+# Control characters are never meant, and Postgres cannot store NUL.
+PRINTABLE = r"^[^\x00-\x1f\x7f-\x9f]*$"
+# Exact as a JSON number in every language, and far inside a bigint.
+MAX_INTEGER = 10**15
+
+Text = Annotated[str, Field(pattern=PRINTABLE)]
+OrderId = Annotated[str, Field(pattern=PRINTABLE, min_length=1, max_length=128)]
+Sku = Annotated[str, Field(pattern=PRINTABLE, min_length=1, max_length=255)]
+Natural = Annotated[int, Field(ge=0, le=MAX_INTEGER)]
+
+
+class Value(BaseModel):
+    """Strict about the fields that it knows, and blind to those that a later release adds."""
+
+    # Validation errors are logged and stored, and their input may be an address.
+    model_config = ConfigDict(frozen=True, strict=True, hide_input_in_errors=True)
+
+
+class Line(Value):
+    sku: Sku
+    quantity: int = Field(ge=1, le=10**9)
+    unit_price_minor: Natural
+    weight_g: Natural | None = None
+
+
+class Address(Value):
+    name: Text
+    line1: Text
+    line2: Text | None = None
+    city: Text
+    state: Text | None = None
+    postal_code: Text
+    country: Text
+    phone: Text | None = None
+
+    def __repr_args__(self) -> list[tuple[str, str]]:
+        """Keeps all but the country out of logs and tracebacks."""
+        return [("country", self.country)]
+
+
+class Unwinding(Value):
+    """Why a saga is being undone, and the undos so far, oldest first."""
+
+    failed_step: Text | None = None
+    reason: Text
+    undone: tuple[Text, ...] = ()
+
+    def then(self, *undos: str) -> Self:
+        return self.model_copy(update={"undone": tuple(dict.fromkeys(self.undone + undos))})
+
+
+def printable(text: str, limit: int = 500) -> str:
+    """Outside text, cut short and escaped so that any event, column or terminal can take it."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text[:limit])

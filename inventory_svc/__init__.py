@@ -1,0 +1,1 @@
+"""Holds stock for an order, then sells or releases it."""

@@ -1,0 +1,1 @@
+"""The polling relay, which moves committed events from an outbox to Kafka."""

@@ -1,0 +1,1 @@
+"""Authorizes and captures payments, and voids or refunds them."""

@@ -1,0 +1,1 @@
+"""The `saga` command, and the operator tools behind it."""

@@ -1,0 +1,1 @@
+"""What every participant needs: consume, deduplicate, decide, write, call, time out, park."""

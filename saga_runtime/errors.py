@@ -1,0 +1,18 @@
+"""The two kinds of error that are not bugs, and how any error is put into words."""
+
+from events.values import printable
+
+
+class UserError(Exception):
+    """Something that a person must put right. The message says what, with no traceback."""
+
+
+class OutageError(Exception):
+    """A dependency cannot answer now. The same request may succeed later."""
+
+
+def describe(error: BaseException) -> str:
+    name, text = type(error).__name__, " ".join(str(error).split())
+    if isinstance(error, UserError | OutageError) or text.startswith(name):
+        return printable(text)
+    return printable(f"{name}: {text}" if text else name)

@@ -1,0 +1,86 @@
+"""Settings: the environment first, then the file that `saga up` writes."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from dotenv import dotenv_values
+from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationError, field_validator
+
+from saga_runtime.errors import UserError
+
+Environment = Mapping[str, str]
+Port = Annotated[int, Field(ge=1, le=65535)]
+
+DEFAULT_PORTS = {"order": 8071, "payment": 8072, "inventory": 8073, "shipping": 8074}
+SERVICES = ("order", "inventory", "payment", "shipping")
+
+
+def read_env_file(path: Path) -> dict[str, str]:
+    return {name: value for name, value in dotenv_values(path, interpolate=False).items() if value}
+
+
+def read_environment() -> dict[str, str]:
+    path = Path(os.environ.get("SAGA_ENV_FILE") or ".saga/env")
+    if os.environ.get("SAGA_ENV_FILE") and not path.exists():
+        raise UserError(f"SAGA_ENV_FILE names {path}, which does not exist")
+    overrides = {name: value for name, value in os.environ.items() if name.startswith("SAGA_")}
+    return read_env_file(path) | overrides
+
+
+class Settings(BaseModel):
+    """A group of settings. The field `timeout_s` is read from `SAGA_TIMEOUT_S`."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+    @classmethod
+    def read(cls, env: Environment, service: str | None = None) -> Self:
+        """With `service`, the field `dsn` is read from `SAGA_<SERVICE>_DSN`."""
+        prefix = f"SAGA_{service}_" if service else "SAGA_"
+        names = {field: (prefix + field).upper() for field in cls.model_fields}
+        try:
+            return cls.model_validate({f: env[name] for f, name in names.items() if env.get(name)})
+        except ValidationError as error:
+            faults = [
+                f"{names[str(fault['loc'][0])]} is not set: export it, or run `saga up` here"
+                if fault["type"] == "missing"
+                else f"{names[str(fault['loc'][0])]}: {fault['msg'].removeprefix('Value error, ')}"
+                for fault in error.errors()
+            ]
+            raise UserError("\n".join(faults)) from None
+
+
+class DatabaseSettings(Settings):
+    dsn: SecretStr
+
+    @field_validator("dsn")
+    @classmethod
+    def _is_postgres(cls, dsn: SecretStr) -> SecretStr:
+        if not dsn.get_secret_value().startswith(("postgresql://", "postgres://")):
+            raise ValueError("must look like postgresql://user:password@host:port/database")
+        return dsn
+
+
+class EndpointSettings(Settings):
+    """Where one service listens, and where the command line finds it."""
+
+    port: Port | None = None
+    url: str | None = Field(None, pattern=r"^https?://")
+
+
+def service_port(env: Environment, service: str) -> int:
+    port = EndpointSettings.read(env, service).port or DEFAULT_PORTS.get(service)
+    if port is None:
+        raise UserError(f"SAGA_{service.upper()}_PORT is not set")
+    return port
+
+
+def service_url(env: Environment, service: str) -> str:
+    url = EndpointSettings.read(env, service).url
+    return url.rstrip("/") if url else f"http://127.0.0.1:{service_port(env, service)}"
+
+
+class ProcessSettings(Settings):
+    host: str = "127.0.0.1"
+    log_level: Literal["debug", "info", "warning", "error"] = "info"

@@ -1,0 +1,1 @@
+"""Books a courier for an order, then buys its label or releases the booking."""
