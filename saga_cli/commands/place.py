@@ -1,0 +1,70 @@
+"""`saga place`: place the orders in a JSON Lines file."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated, TextIO
+
+import typer
+import uvloop
+
+from events.values import printable
+from saga_cli.bulk.files import open_text
+from saga_cli.bulk.order_file import count_orders, read_orders
+from saga_cli.bulk.outcomes import Result, Tally
+from saga_cli.bulk.placing import place_all
+from saga_cli.bulk.terminal import progress_bar, say
+from saga_cli.client import MAX_WAIT_S, Client
+from saga_runtime.errors import UserError
+from saga_runtime.settings import read_environment
+
+app = typer.Typer()
+
+
+@app.command()
+def place(
+    file: Annotated[Path, typer.Argument(help="One body for POST /orders on each line.")],
+    wait: Annotated[
+        bool, typer.Option("--wait", help=f"Wait up to {MAX_WAIT_S} s for each order's outcome.")
+    ] = False,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print a JSON object for each line of the file.")
+    ] = False,
+) -> None:
+    """Place every order in a file. Exits 0 despite refused lines, unless all were refused."""
+    tally, account = Tally(), sys.stderr if as_json else sys.stdout
+    try:
+        with open_text(file) as text:
+            uvloop.run(_place(text, MAX_WAIT_S if wait else 0, as_json, tally))
+    except BaseException:
+        if tally.outcomes:
+            say(tally.summary(), account)
+            say("Stopped early, and later lines may be placed too. It is safe to rerun.", account)
+        raise
+    if not tally.outcomes:
+        raise UserError(f"{file} is empty")
+    say(tally.summary(), account)
+    if not tally.accepted:
+        raise typer.Exit(1)
+
+
+async def _place(file: TextIO, wait_s: float, as_json: bool, tally: Tally) -> None:
+    with progress_bar() as progress:
+        bar = progress.add_task("Placing", total=count_orders(file))
+
+        def report(result: Result) -> None:
+            tally.add(result)
+            progress.advance(bar)
+            if as_json:
+                print(json.dumps(result._asdict()))
+            elif result.outcome in ("refused", "duplicate", "running"):
+                say(_in_words(result))
+
+        async with Client(read_environment()) as client:
+            await place_all(client, read_orders(file), wait_s, report)
+
+
+def _in_words(result: Result) -> str:
+    order = f" (order {printable(result.order_id, limit=128)})" if result.order_id else ""
+    words = "is still running" if result.outcome == "running" else result.detail
+    return f"line {result.line}{order}: {words}"
