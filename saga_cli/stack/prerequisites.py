@@ -1,0 +1,96 @@
+"""Finding Postgres, Java and Maven, and saying how to install one that is missing."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from saga_runtime.errors import UserError
+
+OLDEST_JAVA = 17
+
+# Where Debian, Red Hat and Homebrew keep programs off the PATH.
+PACKAGE_FOLDERS = (
+    "usr/lib/postgresql/*/bin",
+    "usr/pgsql-*/bin",
+    "usr/lib/jvm/*/bin",
+    "opt/homebrew/opt/postgresql*/bin",
+    "opt/homebrew/opt/openjdk*/bin",
+    "usr/local/opt/postgresql*/bin",
+    "usr/local/opt/openjdk*/bin",
+)
+
+
+class MissingPrerequisiteError(UserError):
+    def __init__(self, what: str, *, apt: str, brew: str) -> None:
+        sudo = "sudo " if os.geteuid() else ""
+        on_mac = sys.platform == "darwin"
+        self.install_command = f"brew install {brew}" if on_mac else f"{sudo}apt-get -y {apt}"
+        super().__init__(f"{what} is not installed. Install it with: {self.install_command}")
+
+
+def find_postgres(major_version: str | None = None) -> Path:
+    """The folder of `initdb` and `postgres`. Existing data needs the version that made it."""
+    for postgres in _installed("postgres"):
+        version = _version(postgres, "--version", r"\(PostgreSQL\) (\d+)")
+        if version and major_version in (None, version) and postgres.with_name("initdb").exists():
+            return postgres.parent
+    if major_version is None:
+        raise MissingPrerequisiteError("PostgreSQL", apt="install postgresql", brew="postgresql@17")
+    raise MissingPrerequisiteError(
+        f"PostgreSQL {major_version}, which made this data,",
+        apt=f"install postgresql-{major_version}",
+        brew=f"postgresql@{major_version}",
+    )
+
+
+def find_java() -> Path:
+    for java in _installed("java", home=os.environ.get("JAVA_HOME")):
+        if int(_version(java, "-version", r'version "(\d+)') or 0) >= OLDEST_JAVA:
+            return java
+    raise MissingPrerequisiteError(
+        f"Java {OLDEST_JAVA} or newer",
+        apt="satisfy 'default-jre-headless (>= 2:1.17) | openjdk-17-jre-headless'",
+        brew="openjdk",
+    )
+
+
+def find_maven() -> Path:
+    for maven in _installed("mvn"):
+        return maven
+    raise MissingPrerequisiteError("Maven, which fetches Kafka,", apt="install maven", brew="maven")
+
+
+def find_ps() -> Path:
+    for ps in _installed("ps"):
+        return ps
+    raise MissingPrerequisiteError("ps", apt="install procps", brew="procps")
+
+
+def install_commands() -> Iterator[str]:
+    """What `scripts/setup` has to run on this machine."""
+    for find in (find_postgres, find_java, find_maven, find_ps):
+        try:
+            find()
+        except MissingPrerequisiteError as missing:
+            yield missing.install_command
+
+
+def _installed(program: str, home: str | None = None) -> Iterator[Path]:
+    packaged = [
+        str(folder)
+        for pattern in PACKAGE_FOLDERS
+        for folder in sorted(Path("/").glob(pattern), reverse=True)
+    ]
+    for folder in [*([f"{home}/bin"] if home else []), *os.get_exec_path(), *packaged]:
+        if found := shutil.which(program, path=folder):
+            yield Path(found).absolute()
+
+
+def _version(program: Path, flag: str, pattern: str) -> str | None:
+    said = subprocess.run([program, flag], capture_output=True, errors="replace", timeout=60)
+    match = re.search(pattern, said.stdout + said.stderr)
+    return match[1] if match else None
