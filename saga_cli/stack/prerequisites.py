@@ -71,7 +71,6 @@ def find_ps() -> Path:
 
 
 def install_commands() -> Iterator[str]:
-    """What `scripts/setup` has to run on this machine."""
     for find in (find_postgres, find_java, find_maven, find_ps):
         try:
             find()
@@ -94,3 +93,7 @@ def _version(program: Path, flag: str, pattern: str) -> str | None:
     said = subprocess.run([program, flag], capture_output=True, errors="replace", timeout=60)
     match = re.search(pattern, said.stdout + said.stderr)
     return match[1] if match else None
+
+
+if __name__ == "__main__":  # `scripts/setup` runs what this prints
+    print(*install_commands(), sep="\n")
