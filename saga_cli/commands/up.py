@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -80,8 +81,8 @@ def _summary(stack: LocalStack, services: ServiceProcess | None, env_file: Path)
         places |= {service: f"{services.url(service)}/docs" for service in SERVICES}
         places["log"] = str(services.log_path)
     yield from (f"  {name:<10} {place}" for name, place in places.items())
-    if services:
-        yield "The sandbox providers are in use: no card is charged and nothing is shipped."
+    if services:  # only a service knows which provider it has
+        yield from re.findall(r'"(using the sandbox [^"]*)"', services.output())
     if env_file.absolute() != DEFAULT_DIRECTORY.absolute() / "env":
         export = f"export SAGA_ENV_FILE={shlex.quote(str(env_file.absolute()))}"
         yield f"For other `saga` commands: {export}"

@@ -90,6 +90,7 @@ class Fleet:
         return await self._start(arguments, services, env)
 
     async def relay(self, *services: str, env: Environment | None = None) -> ServiceProcess:
+        """Returns at once, as a relay has no port on which to say that it is ready."""
         return await self._start(["relay", *services], (), env)
 
     def running(self, service: str) -> list[ServiceProcess]:
