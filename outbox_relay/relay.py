@@ -1,0 +1,99 @@
+"""Moves one outbox's rows to Kafka in order, at least once, while other relays stand by."""
+
+import asyncio
+import time
+from contextlib import suppress
+from typing import NoReturn
+
+from aiokafka import AIOKafkaProducer
+from aiokafka.errors import MessageSizeTooLargeError, RecordListTooLargeError
+
+from outbox_relay.outbox import LEASE_S, Outbox, Unsent
+from outbox_relay.publishing import MAX_BATCH_BYTES, publish
+from saga_runtime.database import Database
+from saga_runtime.errors import OutageError
+from saga_runtime.health import Pulse
+from saga_runtime.kafka import Kafka
+
+_MAX_ROWS = 2000
+_STANDBY_S = 1
+# Another process's commits can only be found by polling: often after work, seldom when idle.
+_MIN_POLL_S = 0.005
+_MAX_POLL_S = 0.25
+
+
+class Relay:
+    def __init__(self, database: Database, kafka: Kafka) -> None:
+        self.pulse = Pulse(database.service, "relay")
+        self._outbox = Outbox(database)
+        self._kafka = kafka
+        self._woken = asyncio.Event()
+        self._acknowledged: list[int] = []
+        self._limit = _MAX_ROWS
+        self._renew_at = 0.0
+        self._sent_at = 0.0
+
+    def wake(self) -> None:
+        """Called after a commit in this process, to spare it the wait for the next poll."""
+        self._woken.set()
+
+    async def run(self) -> NoReturn:
+        try:
+            await self.pulse.keep_running(self._relay)
+        finally:
+            with suppress(OutageError):
+                await self._outbox.advance(self._acknowledged, limit=0)
+                await self._outbox.lease(duration_s=0)
+
+    async def _relay(self) -> None:
+        async with self._kafka.producer(max_batch_size=MAX_BATCH_BYTES) as producer:
+            while await self._round(producer):
+                self.pulse.beat()
+
+    async def _round(self, producer: AIOKafkaProducer) -> bool:
+        """Returns whether the producer is still fit for use."""
+        if not await self._is_active():
+            await asyncio.sleep(_STANDBY_S)
+            return True
+        self._woken.clear()
+        rows = await self._outbox.advance(self._acknowledged, self._limit)
+        self._acknowledged = []
+        if not rows:
+            await self._rest()
+            return True
+        try:
+            await publish(producer, self._kafka.topic, rows)
+        except (MessageSizeTooLargeError, RecordListTooLargeError):
+            await self._isolate(rows)
+            return False
+        self._acknowledged = [row.seq for row in rows]
+        self._limit = min(2 * self._limit, _MAX_ROWS)
+        self._sent_at = time.monotonic()
+        return True
+
+    async def _is_active(self) -> bool:
+        """A relay that overruns its lease only repeats rows, still in order, which is harmless."""
+        if (now := time.monotonic()) >= self._renew_at:
+            if not await self._outbox.lease():
+                return False
+            self._renew_at = now + LEASE_S / 3
+        return True
+
+    async def _rest(self) -> None:
+        quiet_s = time.monotonic() - self._sent_at
+        pause_s = min(max(quiet_s / 10, _MIN_POLL_S), _MAX_POLL_S)
+        alarm = asyncio.get_running_loop().call_later(pause_s, self.wake)
+        await self._woken.wait()
+        alarm.cancel()
+
+    async def _isolate(self, rows: list[Unsent]) -> None:
+        """Halves the round until the row that is too large stands alone, and holds its order."""
+        self._limit = max(1, len(rows) // 2)
+        if len(rows) == 1:
+            envelope = rows[0].envelope
+            size_bytes = len(envelope.payload.encode())
+            refusal = (
+                f"{envelope.type} of {size_bytes:,} bytes is over the topic's max.message.bytes"
+            )
+            await self._outbox.hold(rows[0], refusal)
+            self.pulse.log.error("order held", order_id=envelope.key, cause=refusal)

@@ -1,0 +1,131 @@
+"""Runs rules over rows already loaded, in order and with no I/O, and gathers what to write."""
+
+from dataclasses import dataclass, field
+from typing import Generic
+
+from events.envelope import Envelope, event_id
+from saga_runtime.decision import Adjustment, Call, S
+from saga_runtime.inputs import CallResult, Delivery, Input, Parking, Request, Timeout
+from saga_runtime.rulebook import Rulebook
+
+BEHIND_PARKED = "waits behind an earlier event of its order"
+
+
+@dataclass(slots=True)
+class Row(Generic[S]):
+    """One order in one service, as of `version`; 0 if it is not stored yet."""
+
+    state: S
+    version: int = 0
+    steps: set[str] = field(default_factory=set)
+    call: Call | None = None
+    causation_id: str | None = None
+    traceparent: str | None = None
+    has_parked: bool = False
+    size_bytes: int = 0
+
+
+@dataclass(slots=True)
+class Change(Generic[S]):
+    """What a row was before the batch, and which of its timers the batch has reset."""
+
+    before: S
+    call_changed: bool = False
+    deadline_changed: bool = False
+    deadline_s: float | None = None
+
+
+class Batch(Generic[S]):
+    """Changes `rows` and `available` in place, so they are spoilt if the write fails."""
+
+    def __init__(
+        self, rules: Rulebook[S], rows: dict[str, Row[S]], available: dict[str, int]
+    ) -> None:
+        self._rules = rules
+        self._available = available
+        self.rows = rows
+        self.changes: dict[str, Change[S]] = {}
+        self.steps: list[tuple[str, str]] = []
+        self.outbox: list[Envelope] = []
+        self.parked: list[Parking] = []
+        self.counters: dict[str, tuple[int, int]] = {}  # change in (held, total)
+        self.duplicates = 0
+
+    def apply(self, item: Input | Parking) -> None:
+        if isinstance(item, Parking):
+            return self._park(item)
+        row = self.rows[item.order_id]
+        if self._admit(item, row):
+            self._decide(item, row)
+        return None
+
+    def _admit(self, item: Input, row: Row[S]) -> bool:
+        match item:
+            case Delivery():
+                step = item.message.step
+                if step in row.steps:
+                    self.duplicates += 1
+                    return False
+                if row.has_parked:
+                    self._park(Parking(item.order_id, item.record, BEHIND_PARKED))
+                    return False
+                row.steps.add(step)
+                self.steps.append((item.order_id, step))
+                row.causation_id = event_id(item.message)
+                row.traceparent = row.traceparent or item.traceparent
+            case Request():
+                row.traceparent = row.traceparent or item.traceparent
+            case CallResult():
+                if row.call != item.call:
+                    return False
+                row.call = None
+                self._change(row).call_changed = True
+            case Timeout():
+                if row.version != item.version or item.order_id in self.changes:
+                    return False
+                row.causation_id = None
+                self._change(row).deadline_changed = True
+        return True
+
+    def _decide(self, item: Input, row: Row[S]) -> None:
+        decision = self._rules.decide(item.message, row.state, self._available)
+        if isinstance(item, Request):
+            if decision.state is row.state and not decision.effects:
+                return
+            row.causation_id = None
+        # Anything else is written even if it changed nothing: the row may have come from the
+        # cache, and only the write finds out whether it was stale.
+        change = self._change(row)
+        row.state = decision.state
+        row.size_bytes = max(row.size_bytes, item.size_bytes)
+        for effect in decision.effects:
+            if not isinstance(effect, Call):
+                source = self._rules.service
+                self.outbox.append(Envelope.of(effect, source, row.causation_id, row.traceparent))
+            elif row.call is None:
+                row.call, change.call_changed = effect, True
+            else:
+                raise RuntimeError(f"cannot call {effect} while {row.call} is unsettled")
+        if decision.deadline_s is not None or not row.state.is_open:
+            change.deadline_changed, change.deadline_s = True, decision.deadline_s
+        if decision.adjust:
+            self._adjust(decision.adjust)
+
+    def _change(self, row: Row[S]) -> Change[S]:
+        order_id = row.state.order_id
+        if order_id not in self.changes:
+            self.changes[order_id] = Change(row.state)
+        return self.changes[order_id]
+
+    def _adjust(self, adjustment: Adjustment) -> None:
+        counts, held_sign, total_sign = adjustment
+        for key, units in counts.items():
+            held, total = self.counters.get(key, (0, 0))
+            self.counters[key] = (held + held_sign * units, total + total_sign * units)
+            if key in self._available:
+                self._available[key] += (total_sign - held_sign) * units
+
+    def _park(self, parking: Parking) -> None:
+        self.parked.append(parking)
+        if parking.order_id in self.rows:
+            self.rows[parking.order_id].has_parked = True

@@ -1,0 +1,138 @@
+"""Makes provider calls, many at once, outside any transaction and outside the consumer's loop."""
+
+import asyncio
+import json
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Generic, NoReturn
+
+import asyncpg
+
+from saga_runtime.batch import Batch
+from saga_runtime.decision import Call, S
+from saga_runtime.errors import describe
+from saga_runtime.health import Pulse, backoff_s
+from saga_runtime.inputs import CallResult
+from saga_runtime.store import CALL_LEASE_S, Store
+from saga_runtime.writer import Writer
+
+# Returns the call's final outcome, or raises if that is unknown. It must be safe to repeat.
+Perform = Callable[[Call, S], Awaitable[object]]
+
+_MAX_IN_FLIGHT = 5000  # the rest wait in the database
+_CALL_TIMEOUT_S = 120
+_RETRY_CAP_S = 30
+_CLAIM_LIMIT = 500
+_SWEEP_S = 0.5
+
+_CLAIM = f"""
+    UPDATE {{table}} t SET call_due_at = now() + interval '{CALL_LEASE_S} s'
+    WHERE order_id = ANY(ARRAY(
+        SELECT order_id FROM {{table}} WHERE call_due_at <= now()
+        ORDER BY call_due_at LIMIT $1 FOR UPDATE SKIP LOCKED))
+    RETURNING row_to_json(t), call, call_tries
+"""
+_POSTPONE = """
+    UPDATE {table} SET (call_due_at, call_tries, call_error) = (
+        SELECT now() + delay_s * interval '1 s', tries, coalesce(error, call_error)
+        FROM jsonb_to_record($1::jsonb -> order_id) AS next (delay_s float8, tries int, error text))
+    WHERE order_id = ANY(ARRAY(
+        SELECT order_id FROM {table} WHERE order_id = ANY($2) FOR UPDATE SKIP LOCKED))
+      AND call = $1::jsonb -> order_id ->> 'call'
+"""
+
+
+@dataclass(slots=True)
+class _Flight(Generic[S]):
+    state: S
+    call: Call
+    tries: int = 0
+    error: str | None = None
+    started_at: float = field(default_factory=time.monotonic)
+
+
+class Caller(Generic[S]):
+    """Whoever commits a call makes it at once. Should that replica die, another claims the call."""
+
+    def __init__(self, store: Store[S], writer: Writer[S], perform: Perform[S]) -> None:
+        self.pulse = Pulse(store.rules.service, "calls")
+        self._store = store
+        self._writer = writer
+        self._perform = perform
+        self._flights: dict[str, _Flight[S]] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._is_stopping = False
+        writer.on_commit.append(self._start_committed)
+
+    async def run(self) -> NoReturn:
+        try:
+            await self.pulse.keep_running(self._sweep)
+        finally:
+            self._is_stopping = True
+            await asyncio.gather(*self._tasks)
+
+    def _start_committed(self, batch: Batch[S]) -> None:
+        for order_id, change in batch.changes.items():
+            if change.call_changed and (call := (row := batch.rows[order_id]).call):
+                self._start(_Flight(row.state, call))
+
+    def _start(self, flight: _Flight[S]) -> None:
+        if len(self._tasks) < _MAX_IN_FLIGHT and not self._is_stopping:
+            self._flights[flight.state.order_id] = flight
+            self._tasks.add(task := asyncio.create_task(self._fly(flight)))
+            task.add_done_callback(self._tasks.discard)
+
+    async def _fly(self, flight: _Flight[S]) -> None:
+        order_id = flight.state.order_id
+        try:
+            async with asyncio.timeout(_CALL_TIMEOUT_S):
+                outcome = await self._perform(flight.call, flight.state)
+            await self._writer.submit(CallResult(order_id, outcome, flight.call))
+        except Exception as error:
+            flight.error = describe(error)
+            flight.tries += 1
+            self.pulse.log.warning(
+                "outcome unknown", order_id=order_id, call=str(flight.call), cause=flight.error
+            )
+        else:
+            self._land(flight)
+
+    def _land(self, flight: _Flight[S]) -> None:
+        # The order's next call may already have taken its place.
+        if self._flights.get(flight.state.order_id) is flight:
+            del self._flights[flight.state.order_id]
+
+    async def _sweep(self) -> None:
+        await self._postpone()
+        claimed = await self._fetch(_CLAIM, min(_CLAIM_LIMIT, _MAX_IN_FLIGHT - len(self._tasks)))
+        for stored, call, tries in claimed:
+            flight = _Flight(self._store.parse_state(stored), self._store.rules.parse_call(call))
+            flight.tries = tries
+            ours = self._flights.get(flight.state.order_id)
+            if not ours or ours.error or ours.call != flight.call:
+                self._start(flight)
+        self.pulse.beat()
+        await asyncio.sleep(0 if len(claimed) == _CLAIM_LIMIT else _SWEEP_S)
+
+    async def _postpone(self) -> None:
+        """Renews the lease of each slow call, and schedules the next try of each failed one."""
+        slow_since = time.monotonic() - CALL_LEASE_S / 3
+        due = [f for f in self._flights.values() if f.error or f.started_at < slow_since]
+        failed = [flight for flight in due if flight.error]
+        schedule = {
+            f.state.order_id: {
+                "call": str(f.call),
+                "tries": f.tries,
+                "error": f.error,
+                "delay_s": backoff_s(f.tries, cap_s=_RETRY_CAP_S) if f.error else CALL_LEASE_S,
+            }
+            for f in due
+        }
+        if schedule:
+            await self._fetch(_POSTPONE, json.dumps(schedule), schedule.keys())
+        for flight in failed:
+            self._land(flight)
+
+    async def _fetch(self, sql: str, *args: object) -> list[asyncpg.Record]:
+        return await self._store.database.fetch(sql.format(table=self._store.table), *args)

@@ -1,0 +1,55 @@
+"""Fires deadlines, by the database's clock, once the service has read all that came before."""
+
+import asyncio
+from datetime import UTC, datetime
+from typing import Generic, NoReturn
+
+from saga_runtime.decision import S
+from saga_runtime.errors import describe
+from saga_runtime.health import Pulse
+from saga_runtime.inputs import Timeout
+from saga_runtime.kafka import Kafka
+from saga_runtime.store import Store
+from saga_runtime.writer import MAX_BATCH, Writer
+
+_CHECK_S = 0.5
+_ANY_DUE = "SELECT now() FROM {table} WHERE deadline_at <= now() ORDER BY deadline_at LIMIT 1"
+_DUE = f"""
+    SELECT order_id, version, deadline_at FROM {{table}}
+    WHERE deadline_at <= $1 AND deadline_at >= $2 AND (deadline_at, order_id) > ($2, $3)
+    ORDER BY deadline_at, order_id LIMIT {MAX_BATCH}
+"""
+
+
+class Deadlines(Generic[S]):
+    def __init__(self, store: Store[S], writer: Writer[S], kafka: Kafka) -> None:
+        self.pulse = Pulse(store.rules.service, "deadlines")
+        self._store = store
+        self._writer = writer
+        self._kafka = kafka
+
+    async def run(self) -> NoReturn:
+        await self.pulse.keep_running(self._check)
+
+    async def _check(self) -> None:
+        store = self._store
+        if noticed_at := await store.database.fetch_value(_ANY_DUE.format(table=store.table)):
+            # The awaited event may be on the topic, unread, and lag must cancel nothing.
+            await self._kafka.wait_until_read(store.rules.service, self.pulse.beat)
+            await self._fire(noticed_at)
+        self.pulse.beat()
+        await asyncio.sleep(_CHECK_S)
+
+    async def _fire(self, due_by: datetime) -> None:
+        sql = _DUE.format(table=self._store.table)
+        after = (datetime.min.replace(tzinfo=UTC), "")
+        while due := await self._store.database.fetch(sql, due_by, *after):
+            await asyncio.gather(*(self._submit(Timeout(row[0], row[1])) for row in due))
+            after = (due[-1]["deadline_at"], due[-1]["order_id"])
+            self.pulse.beat()
+
+    async def _submit(self, timeout: Timeout) -> None:
+        try:
+            await self._writer.submit(timeout)
+        except Exception as fault:  # the order stays overdue, and the others go on
+            self.pulse.log.error("rule failed", order_id=timeout.order_id, cause=describe(fault))

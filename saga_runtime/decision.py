@@ -1,0 +1,118 @@
+"""The vocabulary of rules: what they are given, and what they give back."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Generic, NamedTuple, TypeVar
+
+from events import Event
+from events.values import printable
+
+
+@dataclass(frozen=True, kw_only=True)
+class State:
+    """What one service knows of one order. Each field is a column; the defaults mean "nothing"."""
+
+    order_id: str
+    # Why a person should look at this order. The rule that gets it moving again clears this.
+    escalation: str | None = None
+
+    @property
+    def is_open(self) -> bool:
+        """Whether the service still holds or awaits anything. Closing cancels the deadline."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Call:
+    """The intent to ask a provider for something. An order has one at a time in each service.
+
+    It is made after the commit, and made again until it has an outcome, which goes to a rule.
+    """
+
+    # Raised only after a final refusal: an unknown outcome must be settled under the same key.
+    attempt: int = 0
+
+    def __str__(self) -> str:
+        return f"{type(self).__name__}#{self.attempt}"
+
+    def key(self, order_id: str) -> str:
+        """The idempotency key."""
+        return f"{order_id}/{self}"
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """A provider's final no, in its own words."""
+
+    reason: str
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "reason", printable(self.reason))
+
+
+@dataclass(frozen=True)
+class DeadlinePassed:
+    """The order's deadline fell due, and the service has read every event published before then."""
+
+
+# Units free to be held, by counter. A counter that does not exist is left out.
+Available = Mapping[str, int]
+
+
+class Adjustment(NamedTuple):
+    """A change to counters that orders share. It is relative, so that changes commute."""
+
+    units: Mapping[str, int]
+    held_sign: int
+    total_sign: int
+
+
+def take(units: Mapping[str, int]) -> Adjustment:
+    return Adjustment(units, +1, 0)
+
+
+def give_back(units: Mapping[str, int]) -> Adjustment:
+    return Adjustment(units, -1, 0)
+
+
+def use_up(units: Mapping[str, int]) -> Adjustment:
+    return Adjustment(units, -1, -1)
+
+
+S = TypeVar("S", bound=State)
+Effect_co = TypeVar("Effect_co", bound=Event | Call, covariant=True)
+
+
+@dataclass(init=False, slots=True)
+class Decision(Generic[S, Effect_co]):
+    """A rule's result, all of which commits or none.
+
+    `Decision[Payment, Capture | PaymentVoided]` declares which events and calls may come out.
+    A `deadline_s` replaces the order's deadline; without one, it stands.
+    """
+
+    state: S
+    effects: tuple[Effect_co, ...]
+    deadline_s: float | None
+    adjust: Adjustment | None
+
+    def __init__(
+        self,
+        state: S,
+        *effects: Effect_co,
+        deadline_s: float | None = None,
+        adjust: Adjustment | None = None,
+    ) -> None:
+        self.state = state
+        self.effects = effects
+        self.deadline_s = deadline_s
+        self.adjust = adjust
+
+
+def doubling_s(first_s: float, attempt: int, cap_s: float = 300) -> float:
+    return min(first_s * (1 << min(attempt, 30)), cap_s)
+
+
+def overdue_after_s(timeout_s: float) -> float:
+    """When a participant's hold is overdue: the order's deadline, plus time to hear of it."""
+    return timeout_s + max(timeout_s / 10, 5)

@@ -1,0 +1,46 @@
+"""Turns a Kafka record into an event, or says why it must be parked."""
+
+import re
+from collections.abc import Mapping
+
+from pydantic import TypeAdapter, ValidationError
+
+from events import Event, envelope
+from events.values import OrderId, printable
+from saga_runtime.inputs import Delivery, Parking, RawRecord
+
+_TRACEPARENT = re.compile(r"00-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
+_order_id = TypeAdapter[str](OrderId).validate_python
+
+
+def valid_traceparent(text: str | None) -> str | None:
+    """W3C Trace Context asks that a malformed one be ignored."""
+    return text if text and _TRACEPARENT.fullmatch(text) else None
+
+
+def decode(record: RawRecord, types: Mapping[str, type[Event]]) -> Delivery | Parking:
+    name = (envelope.header(record.headers, envelope.TYPE) or b"").decode(errors="replace")
+    if name not in types:
+        # Nothing says that it is one of the order's events, so it holds none of them back.
+        return Parking(None, record, f"no known {envelope.TYPE} header")
+    try:
+        event = types[name].model_validate_json(record.value or b"")
+    except ValidationError as error:
+        faults = "; ".join(
+            f"{'.'.join(map(str, fault['loc'])) or 'value'}: {fault['msg']}"
+            for fault in error.errors()[:5]
+        )
+        return Parking(_keyed_order(record), record, printable(f"invalid {name}: {faults}"))
+    if record.key != event.order_id.encode():
+        return Parking(None, record, f"the key of this {name} is not its order_id")
+    traceparent = envelope.header(record.headers, envelope.TRACEPARENT)
+    if traceparent is None:
+        return Delivery(event.order_id, event, record)
+    return Delivery(event.order_id, event, record, valid_traceparent(traceparent.decode("latin-1")))
+
+
+def _keyed_order(record: RawRecord) -> str | None:
+    try:
+        return _order_id(record.key)
+    except ValidationError:
+        return None

@@ -1,0 +1,79 @@
+"""The four things that can happen to an order in a service. All take one path to the database."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from events import Event
+from events.envelope import Headers
+from saga_runtime.decision import Call, DeadlinePassed
+
+
+class RawRecord(NamedTuple):
+    """A Kafka record as it came, kept so that it can be parked."""
+
+    topic: str
+    partition: int
+    offset: int
+    key: bytes | None
+    value: bytes | None
+    headers: Headers
+
+
+@dataclass(slots=True)
+class Delivery:
+    """An event from the topic."""
+
+    order_id: str
+    message: Event
+    record: RawRecord
+    traceparent: str | None = None
+
+    @property
+    def size_bytes(self) -> int:
+        return len(self.record.value or b"")
+
+
+@dataclass(slots=True)
+class Request:
+    """A write that came by HTTP. It must be safe to repeat."""
+
+    order_id: str
+    message: object
+    size_bytes: int = 0
+    traceparent: str | None = None
+
+
+@dataclass(slots=True)
+class CallResult:
+    """A provider's final answer. It counts only while `call` is the order's open call."""
+
+    order_id: str
+    message: object
+    call: Call
+    size_bytes = 0
+
+
+@dataclass(slots=True)
+class Timeout:
+    """A deadline that fell due. It counts only if the order has not changed since `version`."""
+
+    order_id: str
+    version: int
+    message = DeadlinePassed()
+    size_bytes = 0
+
+
+Input = Delivery | Request | CallResult | Timeout
+
+
+@dataclass(slots=True)
+class Parking:
+    """A record that cannot be applied. With an `order_id`, that order's events wait behind it."""
+
+    order_id: str | None
+    record: RawRecord
+    cause: str
+
+    @property
+    def size_bytes(self) -> int:
+        return len(self.record.value or b"")

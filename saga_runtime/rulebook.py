@@ -1,0 +1,74 @@
+"""A service's rules, and all that their signatures declare."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from types import UnionType
+from typing import Any, Generic, Never, TypeVar, Union, get_args, get_origin, get_type_hints
+
+from events import Event
+from saga_runtime.decision import Available, Call, Decision, S
+
+Decide = TypeVar("Decide", bound=Callable[..., Decision[Any, Any]])
+Reads = Callable[[Any], Iterable[str]]
+
+
+@dataclass(frozen=True)
+class Rule:
+    decide: Callable[..., Decision[Any, Any]]
+    effects: tuple[type, ...]
+    reads: Reads | None
+
+
+class Rulebook(Generic[S]):
+    def __init__(self, service: str, state: type[S]) -> None:
+        self.service = service
+        self.state = state
+        self.rules: dict[type, Rule] = {}
+        self.events: dict[str, type[Event]] = {}
+        self._calls: dict[str, type[Call]] = {}
+
+    def on(self, *, reads: Reads | None = None) -> Callable[[Decide], Decide]:
+        """Registers `rule(message, state)` for the types that `message` is annotated with.
+
+        `reads` names the shared counters that a message needs; the rule gets them third.
+        """
+
+        def register(decide: Decide) -> Decide:
+            hints = get_type_hints(decide)
+            declared = get_args(hints.pop("return", None))
+            if len(declared) != 2 or len(hints) != (3 if reads else 2):
+                raise TypeError(
+                    f"{decide.__name__} must be annotated (message: ..., state: ..."
+                    f"{', available: Available' if reads else ''}) -> Decision[state, effects]"
+                )
+            rule = Rule(decide, _members(declared[1]), reads)
+            for trigger in _members(next(iter(hints.values()))):
+                if trigger in self.rules:
+                    raise TypeError(f"{self.service} has two rules for {trigger.__name__}")
+                self.rules[trigger] = rule
+                if issubclass(trigger, Event):
+                    self.events[trigger.__name__] = trigger
+            self._calls |= {call.__name__: call for call in rule.effects if issubclass(call, Call)}
+            return decide
+
+        return register
+
+    def decide(self, message: object, state: S, available: Available) -> Decision[S, Event | Call]:
+        rule = self.rules[type(message)]
+        if rule.reads:
+            return rule.decide(message, state, available)
+        return rule.decide(message, state)
+
+    def counters_for(self, message: object) -> Iterable[str]:
+        reads = self.rules[type(message)].reads
+        return reads(message) if reads else ()
+
+    def parse_call(self, text: str) -> Call:
+        name, _, attempt = text.partition("#")
+        return self._calls[name](int(attempt))
+
+
+def _members(annotation: Any) -> tuple[type, ...]:
+    if annotation is Never:
+        return ()
+    return get_args(annotation) if get_origin(annotation) in (Union, UnionType) else (annotation,)

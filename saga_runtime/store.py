@@ -1,0 +1,228 @@
+"""A batch's SQL: one statement reads its rows, and one writes all that it decided."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, fields
+from typing import Any, Generic
+
+import asyncpg
+from pydantic import TypeAdapter
+from pydantic_core import to_json
+
+from saga_runtime.batch import Batch, Change, Row
+from saga_runtime.database import Database
+from saga_runtime.decision import S
+from saga_runtime.inputs import Parking
+from saga_runtime.rulebook import Rulebook
+
+# How long a replica has to itself for a call. It renews this while the call is in flight.
+CALL_LEASE_S = 5
+
+_READ_ROWS = """
+    SELECT id, t.*,
+           ARRAY(SELECT step FROM saga_step_log WHERE saga_id = id) AS steps,
+           (SELECT true FROM parked_events p WHERE p.order_id = wanted.id LIMIT 1) AS has_parked,
+           NULL::bigint AS available
+    FROM unnest($1::text[]) AS wanted (id) LEFT JOIN LATERAL (
+        SELECT row_to_json(t) AS state, version, call, causation_id, traceparent
+        FROM {table} t WHERE order_id = id LIMIT 1
+    ) t ON true
+"""
+_READ_COUNTERS = """
+    UNION ALL SELECT key, NULL, NULL, NULL, NULL, NULL, NULL, NULL, available
+    FROM ({read}) AS counters (key, available)
+"""
+_INSERT_STEPS = """
+    INSERT INTO saga_step_log (saga_id, step) SELECT * FROM unnest({0}::text[], {1}::text[])
+"""
+_INSERT_EVENTS = """
+    INSERT INTO outbox (id, aggregateid, type, source, payload, causation_id, traceparent)
+    SELECT * FROM unnest(
+        {0}::text[], {1}::text[], {2}::text[], {3}::text[], {4}::json[], {5}::text[], {6}::text[])
+"""
+_INSERT_PARKED = """
+    INSERT INTO parked_events (order_id, cause, topic, partition, kafka_offset, key, value, headers)
+    SELECT * FROM unnest({0}::text[], {1}::text[], {2}::text[], {3}::int[], {4}::bigint[],
+                         {5}::bytea[], {6}::bytea[], {7}::jsonb[])
+    ON CONFLICT DO NOTHING
+"""
+
+
+@dataclass(frozen=True)
+class Counters:
+    """SQL for counters that orders share, such as stock. It joins the batch's two statements.
+
+    The table guards them with a CHECK named `not_overdrawn`. Tripping it means that another
+    replica got there first, so the batch runs again.
+    """
+
+    # Selects (key, units available) for the keys in {keys}, a text[].
+    read: str
+    # Applies {changes}, a jsonb object of [change in held, change in total], to {keys}.
+    write: str
+
+
+class ConflictError(Exception):
+    """Another writer changed what the batch read. Nothing was written."""
+
+
+class Store(Generic[S]):
+    def __init__(
+        self, database: Database, rules: Rulebook[S], table: str, counters: Counters | None
+    ) -> None:
+        self.database = database
+        self.rules = rules
+        self.table = table
+        self.parse_state = TypeAdapter(rules.state).validate_json
+        self._counters = counters
+        self._read_rows = _READ_ROWS.format(table=table)
+        self._insert, self._update = _row_statements(table, [f.name for f in fields(rules.state)])
+
+    async def read(
+        self, order_ids: Collection[str], counter_keys: Collection[str]
+    ) -> tuple[dict[str, Row[S]], dict[str, int]]:
+        records = []
+        if counter_keys and self._counters:
+            counters = _READ_COUNTERS.format(read=self._counters.read.format(keys="$2::text[]"))
+            records = await self.database.fetch(self._read_rows + counters, order_ids, counter_keys)
+        elif order_ids:
+            records = await self.database.fetch(self._read_rows, order_ids)
+        rows, available = {}, {}
+        for key, state, version, call, cause, traceparent, steps, has_parked, units in records:
+            if units is not None:
+                available[key] = units
+            elif state is None:
+                rows[key] = Row(self.rules.state(order_id=key), has_parked=bool(has_parked))
+            else:
+                rows[key] = Row(
+                    self.parse_state(state),
+                    version,
+                    set(steps),
+                    self.rules.parse_call(call) if call else None,
+                    cause,
+                    traceparent,
+                    bool(has_parked),
+                    len(state),
+                )
+        return rows, available
+
+    async def write(self, batch: Batch[S]) -> None:
+        new: dict[str, object] = {}
+        changed: dict[str, object] = {}
+        for order_id, change in batch.changes.items():
+            row = batch.rows[order_id]
+            (changed if row.version else new)[order_id] = _patch(row, change)
+
+        statement = _Statement()
+        counts = []
+        if new:
+            counts.append(statement.add(self._insert, _json(new)))
+        if changed:
+            counts.append(statement.add(self._update, _json(changed), changed.keys()))
+        if batch.steps:
+            statement.add(_INSERT_STEPS, *zip(*batch.steps, strict=True))
+        if batch.outbox:
+            statement.add(_INSERT_EVENTS, *zip(*batch.outbox, strict=True))
+        if batch.parked:
+            statement.add(_INSERT_PARKED, *zip(*map(_parked, batch.parked), strict=True))
+        if batch.counters and self._counters:
+            sql = self._counters.write.format(changes="{0}::jsonb", keys="{1}::text[]")
+            statement.add(sql, _json(batch.counters), batch.counters.keys())
+        if not statement.parts:
+            return
+
+        # Postgres runs the parts that the SELECT names first: orders are locked before counters.
+        written = " + ".join(f"(SELECT count(*) FROM {name})" for name in counts) or "0"
+        check = f"SELECT saga_require_current({written}, ${len(statement.args) + 1})"
+        sql = f"WITH {', '.join(statement.parts)} {check}"
+        try:
+            await self.database.fetch(sql, *statement.args, len(batch.changes))
+        except asyncpg.TransactionRollbackError as error:
+            raise ConflictError from error
+        except asyncpg.CheckViolationError as error:
+            if error.constraint_name == "not_overdrawn":
+                raise ConflictError from error
+            raise
+        for order_id in batch.changes:
+            batch.rows[order_id].version += 1
+
+
+class _Statement:
+    """Only the parts that a batch needs, as Postgres pays to set up each one."""
+
+    def __init__(self) -> None:
+        self.parts: list[str] = []
+        self.args: list[object] = []
+
+    def add(self, sql: str, *args: object) -> str:
+        name = f"part{len(self.parts)}"
+        numbers = [f"${len(self.args) + position + 1}" for position in range(len(args))]
+        self.parts.append(f"{name} AS ({sql.format(*numbers)})")
+        self.args += args
+        return name
+
+
+def _patch(row: Row[S], change: Change[S]) -> dict[str, Any]:
+    """Only the fields that changed, so that a large cart is written once."""
+    before = vars(change.before) if row.version else {}
+    patch = {k: v for k, v in vars(row.state).items() if v is not before.get(k)}
+    patch["version"] = row.version
+    patch["causation_id"] = row.causation_id
+    if row.traceparent:
+        patch["traceparent"] = row.traceparent
+    if change.call_changed:
+        patch["call"] = row.call and str(row.call)
+    if change.deadline_changed:
+        patch["deadline_s"] = change.deadline_s
+    return patch
+
+
+def _row_statements(table: str, state_fields: list[str]) -> tuple[str, str]:
+    """The INSERT and the UPDATE that apply patches, given as one jsonb object keyed by order."""
+    # Column: (the patch's key that sets it, its new value).
+    columns = {
+        f'"{name}"': (name, f'p."{name}"')
+        for name in [*state_fields, "call", "causation_id", "traceparent"]
+        if name != "order_id"
+    } | {
+        "deadline_at": ("deadline_s", "now() + (patch ->> 'deadline_s')::float8 * interval '1 s'"),
+        "call_due_at": (
+            "call",
+            f"CASE WHEN p.call IS NOT NULL THEN now() + interval '{CALL_LEASE_S} s' END",
+        ),
+        "call_tries": ("call", "0"),
+        "call_error": ("call", "NULL"),
+    }
+    names = ", ".join(columns)
+    populated = f"jsonb_populate_record(NULL::{table}, patch) p"
+    insert = f"""
+        INSERT INTO {table} (order_id, version, {names})
+        SELECT id, 1, {", ".join(value for _, value in columns.values())}
+        FROM jsonb_each({{0}}::jsonb) AS patches (id, patch), {populated}
+        ON CONFLICT DO NOTHING RETURNING 1
+    """
+    patched = ", ".join(
+        f"CASE WHEN patch ? '{key}' THEN {value} ELSE t.{name} END"
+        for name, (key, value) in columns.items()
+    )
+    # With no join the only plan is an index scan, which also locks the rows in sorted order.
+    update = f"""
+        UPDATE {table} t SET version = t.version + 1, updated_at = now(), ({names}) = (
+            SELECT {patched} FROM jsonb_object_field({{0}}::jsonb, t.order_id) patch, {populated})
+        WHERE order_id = ANY({{1}}::text[])
+          AND version = ({{0}}::jsonb -> t.order_id -> 'version')::int
+        RETURNING 1
+    """
+    return insert, update
+
+
+def _parked(parking: Parking) -> tuple[object, ...]:
+    *record, headers = parking.record
+    in_hex = [
+        (name.encode(errors="surrogateescape").hex(), None if value is None else value.hex())
+        for name, value in headers
+    ]
+    return (parking.order_id, parking.cause, *record, _json(in_hex))
+
+
+def _json(value: object) -> str:
+    return to_json(value).decode()

@@ -1,0 +1,47 @@
+"""The routes that every service has."""
+
+from collections.abc import Sequence
+
+from fastapi import FastAPI, Response
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
+from pydantic import BaseModel
+
+from saga_runtime.health import Pulse
+from saga_runtime.web.auth import Tokens
+from saga_runtime.web.problems import Problem, answer_errors_with_problems
+
+
+class Health(BaseModel):
+    status: str
+    loops: dict[str, str]
+
+
+def create_app(
+    service: str, tokens: Tokens, pulses: Sequence[Pulse], registry: CollectorRegistry
+) -> FastAPI:
+    app = FastAPI(
+        title=f"{service} service",
+        redoc_url=None,
+        redirect_slashes=False,
+        responses={"default": {"model": Problem, "description": "An RFC 9457 problem"}},
+    )
+    answer_errors_with_problems(app)
+
+    @app.get("/healthz")
+    async def health() -> Health:
+        """Each loop's progress. Always 200: a restart mends no outage, and a dead loop exits."""
+        loops = {pulse.loop: pulse.stall or "ok" for pulse in pulses}
+        return Health(status="ok" if set(loops.values()) == {"ok"} else "stalled", loops=loops)
+
+    @app.get("/readyz", responses={503: {"model": Health}})
+    async def readiness(response: Response) -> Health:
+        """The same, but 503 unless every loop is making progress."""
+        report = await health()
+        response.status_code = 200 if report.status == "ok" else 503
+        return report
+
+    @app.get("/metrics", dependencies=[tokens.any()], response_class=Response)
+    async def metrics() -> Response:
+        return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
+
+    return app

@@ -1,0 +1,54 @@
+"""Request bodies: bounded in size, read only after the token is checked, and strictly parsed."""
+
+from typing import Any, TypeVar
+
+from fastapi import HTTPException, Request
+from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError
+from starlette.requests import ClientDisconnect
+
+from events.values import Value
+
+# An event is never much longer than the request behind it, so it fits Kafka's 1 MiB records.
+MAX_BODY_BYTES = 900_000
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+class Body(Value):
+    """Unlike in an event, an unknown field here is most likely a misspelt one."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+async def read_body(request: Request, model: type[Model]) -> Model:
+    body = bytearray()
+    try:
+        async for chunk in request.stream():
+            body += chunk
+            if len(body) > MAX_BODY_BYTES:
+                raise HTTPException(413, f"body: the limit is {MAX_BODY_BYTES:,} bytes")
+        return model.model_validate_json(body)
+    except ClientDisconnect:
+        raise HTTPException(400, "body: it ended early") from None
+    except ValidationError as error:
+        faults = [fault | {"loc": ("body", *fault["loc"])} for fault in error.errors()]
+        raise RequestValidationError(faults) from None
+
+
+def documented(model: type[BaseModel]) -> dict[str, Any]:
+    """The `openapi_extra` of a route that calls `read_body`."""
+    schema = model.model_json_schema()
+    definitions = schema.pop("$defs", {})
+
+    def inlined(node: Any) -> Any:
+        if isinstance(node, list):
+            return [inlined(item) for item in node]
+        if not isinstance(node, dict):
+            return node
+        if "$ref" in node:
+            return inlined(definitions[node["$ref"].rpartition("/")[2]])
+        return {key: inlined(value) for key, value in node.items()}
+
+    content = {"application/json": {"schema": inlined(schema)}}
+    return {"requestBody": {"required": True, "content": content}}

@@ -1,0 +1,60 @@
+"""Serves one service's routes, as one loop among the others of its process."""
+
+import asyncio
+import socket
+from contextlib import AbstractContextManager, nullcontext
+
+import structlog
+import uvicorn
+from fastapi import FastAPI
+
+from saga_runtime.errors import UserError
+from saga_runtime.settings import Environment, ProcessSettings, service_port
+
+_BACKLOG = 8192
+
+
+class Server:
+    def __init__(self, env: Environment, service: str, app: FastAPI) -> None:
+        self._service = service
+        self._address = (ProcessSettings.read(env).host, service_port(env, service))
+        self._config = uvicorn.Config(
+            app,
+            http="httptools",
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            backlog=_BACKLOG,
+            timeout_keep_alive=75,  # longer than clients and load balancers keep theirs
+            timeout_graceful_shutdown=1,
+        )
+
+    async def run(self) -> None:
+        server = _Embedded(self._config)
+        serving = asyncio.create_task(server.serve([self._listen()]))
+        try:
+            await asyncio.shield(serving)
+        finally:
+            server.should_exit = True
+            await serving
+
+    def _listen(self) -> socket.socket:
+        host, port = self._address
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        try:
+            listener = socket.create_server(self._address, family=family, backlog=_BACKLOG)
+        except OSError as error:
+            raise UserError(
+                f"cannot listen on {host}:{port} ({error.strerror}):"
+                f" see SAGA_HOST and SAGA_{self._service.upper()}_PORT"
+            ) from None
+        structlog.get_logger().info("listening", service=self._service, host=host, port=port)
+        return listener
+
+
+class _Embedded(uvicorn.Server):
+    def capture_signals(self) -> AbstractContextManager[None]:  # type: ignore[override]
+        return nullcontext()  # the process handles them, for all of its servers
