@@ -1,0 +1,122 @@
+"""Wakes the requests that wait for a saga to end, whichever replica ends it."""
+
+import asyncio
+import secrets
+from collections.abc import Awaitable, Iterable
+from typing import NoReturn
+
+from order_svc import storage
+from order_svc.schemas import OrderView, view
+from order_svc.state import Order, Saga
+from saga_runtime.batch import Batch
+from saga_runtime.database import TIMEOUT_S, Database
+from saga_runtime.health import Pulse
+from saga_runtime.tasks import together
+
+_CHANNEL = "saga_ended"
+_IDS_A_NOTICE = 14  # ids of up to 512 bytes, in a payload of under 8,000
+_RECHECK_S = 5
+_NOTIFY = f"""
+    SELECT set_config('synchronous_commit', 'off', true), count(pg_notify('{_CHANNEL}', notice))
+    FROM unnest($1::text[]) AS notice
+"""
+
+# Resolves to the ended order, or to None when the wait is over first.
+Waiter = asyncio.Future[OrderView | None]
+
+
+class Endings:
+    """Replicas tell each other after the commit: NOTIFY inside it would serialize all commits."""
+
+    def __init__(self, database: Database) -> None:
+        self.pulse = Pulse(database.service, "endings")
+        self._database = database
+        self._replica = secrets.token_hex(8)
+        self._waiters: dict[str, list[Waiter]] = {}
+        self._untold: list[str] = []
+        self._heard: set[str] = set()
+        self._has_work = asyncio.Event()
+
+    async def after(self, read: Awaitable[OrderView], order_id: str, wait_s: float) -> OrderView:
+        """The order that `read` gives, once its saga has ended or `wait_s` have passed."""
+        if not wait_s:
+            return await read
+        loop = asyncio.get_running_loop()
+        waiter: Waiter = loop.create_future()
+        # Before the read, so that no ending can fall in between.
+        (waiters := self._waiters.setdefault(order_id, [])).append(waiter)
+        alarm = loop.call_later(wait_s, _release, waiter, None)
+        try:
+            order = await read
+            if order["saga"] is not Saga.RUNNING:
+                return order
+            return await waiter or (await storage.find(self._database, [order_id]))[0]
+        finally:
+            alarm.cancel()
+            waiters.remove(waiter)
+            if not waiters:
+                del self._waiters[order_id]
+
+    def on_commit(self, batch: Batch[Order]) -> None:
+        for order_id, change in batch.changes.items():
+            order = batch.rows[order_id].state
+            if change.before.is_open and not order.is_open:
+                self._wake(order_id, view(order))
+                self._untold.append(order_id)
+                self._has_work.set()
+
+    async def run(self) -> NoReturn:
+        try:
+            await self.pulse.keep_running(self._listen)
+        finally:
+            for order_id in self._waiters:
+                self._wake(order_id, None)
+
+    async def _listen(self) -> None:
+        async with self._database.session() as listener:
+            async with asyncio.timeout(TIMEOUT_S):
+                await listener.add_listener(_CHANNEL, self._hear)
+
+            async def recheck() -> NoReturn:
+                while True:
+                    await listener.execute("SELECT", timeout=TIMEOUT_S)
+                    self.pulse.beat()
+                    # A notice is lost if its sender dies first, or while we are not listening.
+                    await self._look_up(self._waiters)
+                    await asyncio.sleep(_RECHECK_S)
+
+            await together(recheck(), self._exchange())
+
+    def _hear(self, _connection: object, _pid: int, _channel: str, notice: object) -> None:
+        sender, *order_ids = str(notice).split("\n")
+        if sender != self._replica and (awaited := self._waiters.keys() & order_ids):
+            self._heard |= awaited
+            self._has_work.set()
+
+    async def _exchange(self) -> NoReturn:
+        while True:
+            await self._has_work.wait()
+            self._has_work.clear()
+            ended, heard, self._untold, self._heard = self._untold, self._heard, [], set()
+            if ended:
+                starts = range(0, len(ended), _IDS_A_NOTICE)
+                notices = [
+                    "\n".join([self._replica, *ended[i : i + _IDS_A_NOTICE]]) for i in starts
+                ]
+                await self._database.fetch(_NOTIFY, notices)
+            await self._look_up(heard)
+
+    async def _look_up(self, order_ids: Iterable[str]) -> None:
+        if wanted := list(order_ids):
+            for order in await storage.find(self._database, wanted):
+                if order["saga"] is not Saga.RUNNING:
+                    self._wake(order["order_id"], order)
+
+    def _wake(self, order_id: str, order: OrderView | None) -> None:
+        for waiter in self._waiters.get(order_id, ()):
+            _release(waiter, order)
+
+
+def _release(waiter: Waiter, order: OrderView | None) -> None:
+    if not waiter.done():
+        waiter.set_result(order)

@@ -1,0 +1,144 @@
+"""What the order API takes and gives."""
+
+import re
+from hashlib import sha256
+from typing import Annotated, NotRequired, Self
+
+import iso4217
+import pycountry
+from pydantic import AfterValidator, Field, model_validator
+from typing_extensions import TypedDict
+
+from events import Address, Line, OrderCreated
+from events.values import MAX_INTEGER, PRINTABLE, Natural, OrderId
+from order_svc.state import Order, Place, Saga, Status
+from saga_runtime.web.bodies import Body
+
+MAX_LINES = 5000
+# A card's hold lasts about seven days, and an order must not outlive it.
+Timeout = Annotated[float, Field(gt=0, le=6 * 24 * 60 * 60)]
+
+_CURRENCIES = frozenset(money.code for money in iso4217.Currency if money.exponent is not None)
+# Kosovo has no ISO code, and carriers use XK.
+_COUNTRIES = frozenset(country.alpha_2 for country in pycountry.countries) | {"XK"}
+# Twelve or more digits that stand alone, however they are grouped.
+_CARD_NUMBER = re.compile(r"(?<![\w-])\d(?:[\s.-]*\d){11,}(?![\w-])")
+
+
+def _currency(code: str) -> str:
+    if code not in _CURRENCIES:
+        raise ValueError("must be an ISO 4217 code in capitals, such as USD")
+    return code
+
+
+def _country(code: str) -> str:
+    if code not in _COUNTRIES:
+        raise ValueError("must be a two-letter ISO 3166 code in capitals, such as US")
+    return code
+
+
+def _not_a_card(token: str) -> str:
+    if _CARD_NUMBER.search(token):
+        raise ValueError("must be a provider's token, never a card number")
+    return token
+
+
+def _not_blank(text: str) -> str:
+    if text.isspace():
+        raise ValueError("must not be blank")
+    return text
+
+
+def _addressable(order_id: str) -> str:
+    if order_id in (".", ".."):
+        raise ValueError("cannot be part of a URL")
+    return order_id
+
+
+_Optional = Annotated[str, Field(pattern=PRINTABLE, max_length=255)]
+_Required = Annotated[_Optional, Field(min_length=1), AfterValidator(_not_blank)]
+
+
+class NewLine(Body, Line):
+    pass
+
+
+class NewAddress(Body, Address):
+    name: _Required
+    line1: _Required
+    line2: _Optional | None = None
+    city: _Required
+    state: _Optional | None = None
+    postal_code: _Optional = Field(description="Empty where the country has none")
+    country: Annotated[str, AfterValidator(_country)]
+    phone: _Optional | None = None
+
+
+class NewOrder(Body):
+    order_id: Annotated[OrderId, AfterValidator(_not_blank), AfterValidator(_addressable)]
+    items: list[NewLine] = Field(min_length=1, max_length=MAX_LINES)
+    currency: Annotated[str, AfterValidator(_currency)]
+    payment_method: Annotated[_Required, AfterValidator(_not_a_card)]
+    ship_to: NewAddress
+    shipping_minor: Natural = 0
+    tax_minor: Natural = 0
+    timeout_s: Timeout | None = None
+
+    @property
+    def amount_minor(self) -> int:
+        goods_minor = sum(line.quantity * line.unit_price_minor for line in self.items)
+        return goods_minor + self.shipping_minor + self.tax_minor
+
+    @model_validator(mode="after")
+    def _total_fits(self) -> Self:
+        if self.amount_minor > MAX_INTEGER:
+            raise ValueError(f"items, shipping_minor and tax_minor total over {MAX_INTEGER:,}")
+        return self
+
+    def to_request(self, default_timeout_s: float) -> Place:
+        created = OrderCreated(
+            order_id=self.order_id,
+            items=tuple(self.items),
+            amount_minor=self.amount_minor,
+            currency=self.currency,
+            payment_method=self.payment_method,
+            ship_to=self.ship_to,
+            timeout_s=self.timeout_s or default_timeout_s,
+        )
+        # Without defaults, so that a field added later leaves stored fingerprints valid.
+        canonical = self.model_dump_json(exclude_defaults=True).encode()
+        return Place(created, sha256(canonical).hexdigest()[:32], len(canonical))
+
+
+class OrderView(TypedDict):
+    order_id: str
+    status: Status | None
+    saga: Saga
+    amount_minor: int
+    currency: str
+    failed_step: str | None
+    reason: str | None
+    compensations_run: tuple[str, ...]
+    overdue: NotRequired[bool]  # past its deadline, which waits for the service to catch up
+
+
+class OrderPage(TypedDict):
+    orders: list[OrderView]
+    next: str | None  # pass it as `after`
+
+
+def view(order: Order, is_overdue: bool = False) -> OrderView:
+    why = order.unwinding
+    shown = OrderView(
+        order_id=order.order_id,
+        status=order.status,
+        saga=order.saga,
+        amount_minor=order.amount_minor,
+        currency=order.currency,
+        failed_step=why.failed_step if why else None,
+        reason=why.reason if why else None,
+        compensations_run=why.undone if why else (),
+    )
+    if is_overdue:
+        shown["overdue"] = True
+    return shown

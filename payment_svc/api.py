@@ -1,0 +1,24 @@
+"""The payment service's routes."""
+
+from pydantic import BaseModel
+
+from events.values import OrderId
+from payment_svc import storage
+from payment_svc.state import Payment, Status
+from saga_runtime.participant import Participant
+
+
+class PaymentView(BaseModel):
+    order_id: str
+    status: Status
+    amount_minor: int
+    currency: str
+
+
+def add_routes(service: Participant[Payment]) -> None:
+    token = [service.tokens.any()]
+
+    @service.app.get("/payments", dependencies=token, response_model=list[PaymentView])
+    async def list_payments(order_id: OrderId) -> object:
+        """Empty if the order never reached the gateway."""
+        return await storage.started(service.database, order_id)

@@ -1,0 +1,199 @@
+"""Money is held, then taken last. Whatever a cancelled order took or held is given back."""
+
+from dataclasses import replace
+from typing import Never
+
+from events import (
+    CourierBooked,
+    CourierReleased,
+    CourierUnavailable,
+    OrderCancelled,
+    OrderCreated,
+    PaymentAuthorized,
+    PaymentCaptured,
+    PaymentCaptureFailed,
+    PaymentDeclined,
+    PaymentRefunded,
+    PaymentVoided,
+    StepSkipped,
+    StockReserved,
+    Unwinding,
+)
+from payment_svc.calls import (
+    Authorize,
+    Authorized,
+    Capture,
+    Captured,
+    CaptureRefused,
+    Declined,
+    Refund,
+    Undone,
+    UndoRefused,
+    Void,
+)
+from payment_svc.state import UNDONE, Payment, Status
+from saga_runtime.decision import DeadlinePassed, Decision, doubling_s, overdue_after_s
+from saga_runtime.rulebook import Rulebook
+
+rules = Rulebook("payment", Payment)
+
+Closing = PaymentDeclined | PaymentVoided | PaymentRefunded | StepSkipped
+_FIRST_UNDO_RETRY_S = 60
+_UNDO_RETRY_CAP_S = 6 * 60 * 60
+
+
+@rules.on()
+def note_terms(event: OrderCreated, payment: Payment) -> Decision[Payment, Authorize]:
+    if payment.status is not Status.NEW:
+        return Decision(payment)
+    return _authorize_when_ready(
+        replace(
+            payment,
+            amount_minor=event.amount_minor,
+            currency=event.currency,
+            payment_method=event.payment_method,
+            timeout_s=event.timeout_s,
+        )
+    )
+
+
+@rules.on()
+def authorize(_: StockReserved, payment: Payment) -> Decision[Payment, Authorize]:
+    return _authorize_when_ready(replace(payment, is_stock_held=True))
+
+
+@rules.on()
+def authorized(result: Authorized, payment: Payment) -> Decision[Payment, PaymentAuthorized | Void]:
+    payment = replace(payment, status=Status.AUTHORIZED, reference=result.reference)
+    if payment.unwinding:
+        return _void(payment)
+    event = PaymentAuthorized(
+        order_id=payment.order_id, amount_minor=payment.amount_minor, currency=payment.currency
+    )
+    return Decision(payment, event, deadline_s=overdue_after_s(payment.timeout_s))
+
+
+@rules.on()
+def declined(result: Declined, payment: Payment) -> Decision[Payment, PaymentDeclined]:
+    why = Unwinding(failed_step="payment", reason=result.reason)
+    payment = replace(payment, status=Status.DECLINED, unwinding=why)
+    return Decision(payment, PaymentDeclined(order_id=payment.order_id, unwinding=why))
+
+
+@rules.on()
+def capture(_: CourierBooked, payment: Payment) -> Decision[Payment, Capture]:
+    if payment.status is not Status.AUTHORIZED:
+        return Decision(payment)
+    return Decision(replace(payment, status=Status.CAPTURING), Capture())
+
+
+@rules.on()
+def captured(_: Captured, payment: Payment) -> Decision[Payment, PaymentCaptured | Refund]:
+    event = PaymentCaptured(
+        order_id=payment.order_id, amount_minor=payment.amount_minor, currency=payment.currency
+    )
+    if payment.unwinding:  # the order was cancelled while the capture was in flight
+        return Decision(replace(payment, status=Status.REFUNDING), event, Refund())
+    return Decision(replace(payment, status=Status.CHARGED, escalation=None), event)
+
+
+@rules.on()
+def capture_refused(
+    result: CaptureRefused, payment: Payment
+) -> Decision[Payment, PaymentCaptureFailed | Void]:
+    if payment.unwinding:
+        return _void(payment)
+    why = Unwinding(failed_step="payment", reason=result.reason)
+    event = PaymentCaptureFailed(order_id=payment.order_id, unwinding=why)
+    return Decision(replace(payment, status=Status.CAPTURE_FAILED), event)
+
+
+@rules.on()
+def undo(
+    event: CourierUnavailable | CourierReleased | OrderCancelled, payment: Payment
+) -> Decision[Payment, Void | Refund | Closing]:
+    if payment.status in UNDONE:
+        if event.wants_answer:
+            return Decision(payment, _closing(payment, event.attempt))
+        return Decision(payment)
+    if payment.unwinding:
+        return Decision(payment)
+    payment = replace(payment, unwinding=event.unwinding)
+    match payment.status:
+        case Status.NEW:
+            payment = replace(payment, status=Status.SKIPPED)
+            return Decision(payment, _closing(payment))
+        case Status.AUTHORIZED | Status.CAPTURE_FAILED:
+            return _void(payment)
+        case Status.CHARGED:
+            return _refund(payment)
+    return Decision(payment)  # a call is unsettled, and its result will be undone
+
+
+@rules.on()
+def undone(_: Undone, payment: Payment) -> Decision[Payment, Closing]:
+    assert payment.unwinding
+    if payment.status is Status.VOIDING:
+        status, why = Status.VOIDED, payment.unwinding.then("payment_voided")
+    else:
+        status, why = Status.REFUNDED, payment.unwinding.then("payment_refunded")
+    payment = replace(payment, status=status, unwinding=why, escalation=None)
+    return Decision(payment, _closing(payment))
+
+
+@rules.on()
+def undo_refused(result: UndoRefused, payment: Payment) -> Decision[Payment, Never]:
+    is_void = payment.status is Status.VOIDING
+    retry_s = doubling_s(_FIRST_UNDO_RETRY_S, payment.undo_attempt, _UNDO_RETRY_CAP_S)
+    payment = replace(
+        payment,
+        status=Status.VOID_FAILED if is_void else Status.REFUND_FAILED,
+        undo_attempt=payment.undo_attempt + 1,
+        escalation=f"the {'void' if is_void else 'refund'} was refused: {result.reason}",
+    )
+    return Decision(payment, deadline_s=retry_s)
+
+
+@rules.on()
+def retry_or_escalate(_: DeadlinePassed, payment: Payment) -> Decision[Payment, Void | Refund]:
+    if payment.status is Status.VOID_FAILED:
+        return _void(payment)
+    if payment.status is Status.REFUND_FAILED:
+        return _refund(payment)
+    if not payment.is_open:
+        return Decision(payment)
+    # Never a void: only the order service may decide that the order is off.
+    return Decision(replace(payment, escalation="money is held past the order's deadline"))
+
+
+def _authorize_when_ready(payment: Payment) -> Decision[Payment, Authorize]:
+    if payment.status is Status.NEW and payment.payment_method and payment.is_stock_held:
+        return Decision(replace(payment, status=Status.AUTHORIZING), Authorize())
+    return Decision(payment)
+
+
+def _void(payment: Payment) -> Decision[Payment, Void]:
+    return Decision(replace(payment, status=Status.VOIDING), Void(payment.undo_attempt))
+
+
+def _refund(payment: Payment) -> Decision[Payment, Refund]:
+    return Decision(replace(payment, status=Status.REFUNDING), Refund(payment.undo_attempt))
+
+
+def _closing(payment: Payment, attempt: int = 0) -> Closing:
+    order_id, why = payment.order_id, payment.unwinding
+    assert why
+    match payment.status:
+        case Status.DECLINED:
+            return PaymentDeclined(order_id=order_id, attempt=attempt, unwinding=why)
+        case Status.VOIDED:
+            return PaymentVoided(order_id=order_id, attempt=attempt, unwinding=why)
+        case Status.REFUNDED:
+            return PaymentRefunded(
+                order_id=order_id,
+                attempt=attempt,
+                unwinding=why,
+                amount_minor=payment.amount_minor,
+                currency=payment.currency,
+            )
+    return StepSkipped(order_id=order_id, attempt=attempt, participant="payment")

@@ -1,0 +1,45 @@
+"""An order's payment."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from events import Unwinding
+from saga_runtime.decision import State
+
+
+class Status(StrEnum):
+    NEW = "NEW"
+    AUTHORIZING = "AUTHORIZING"
+    AUTHORIZED = "AUTHORIZED"
+    CAPTURING = "CAPTURING"
+    CAPTURE_FAILED = "CAPTURE_FAILED"
+    CHARGED = "CHARGED"
+    DECLINED = "DECLINED"
+    VOIDING = "VOIDING"
+    VOID_FAILED = "VOID_FAILED"
+    VOIDED = "VOIDED"
+    REFUNDING = "REFUNDING"
+    REFUND_FAILED = "REFUND_FAILED"
+    REFUNDED = "REFUNDED"
+    SKIPPED = "SKIPPED"  # the undo came first, and blocks the step
+
+
+UNDONE = frozenset({Status.DECLINED, Status.VOIDED, Status.REFUNDED, Status.SKIPPED})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Payment(State):
+    status: Status = Status.NEW
+    amount_minor: int = 0
+    currency: str = ""
+    payment_method: str = ""  # empty until OrderCreated has arrived
+    timeout_s: float = 0
+    is_stock_held: bool = False
+    reference: str | None = None  # the gateway's id for it
+    # Set while a call is unsettled, this means that its result must be undone.
+    unwinding: Unwinding | None = None
+    undo_attempt: int = 0
+
+    @property
+    def is_open(self) -> bool:
+        return self.status is not Status.CHARGED and self.status not in UNDONE

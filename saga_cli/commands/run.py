@@ -1,0 +1,19 @@
+from typing import Annotated
+
+import typer
+
+from saga_cli.services import start_services
+from saga_runtime.process import run_process
+from saga_runtime.settings import SERVICES, read_environment
+
+app = typer.Typer()
+
+
+@app.command()
+def run(
+    services: Annotated[list[str], typer.Argument(help=f"Any of: {' '.join(SERVICES)}")],
+    relay: Annotated[bool, typer.Option(help="Run each service's relay in this process.")] = True,
+) -> None:
+    """Run services in one process, until SIGINT or SIGTERM."""
+    env = read_environment()
+    run_process(env, lambda: start_services(env, services, with_relays=relay))

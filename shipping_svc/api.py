@@ -1,0 +1,23 @@
+"""The shipping service's routes."""
+
+from pydantic import BaseModel
+
+from events.values import OrderId
+from saga_runtime.participant import Participant
+from shipping_svc import storage
+from shipping_svc.state import Shipment, Status
+
+
+class ShipmentView(BaseModel):
+    order_id: str
+    status: Status
+    tracking_code: str | None
+
+
+def add_routes(service: Participant[Shipment]) -> None:
+    token = [service.tokens.any()]
+
+    @service.app.get("/shipments", dependencies=token, response_model=list[ShipmentView])
+    async def list_shipments(order_id: OrderId) -> object:
+        """Empty if no courier was ever asked."""
+        return await storage.started(service.database, order_id)

@@ -1,0 +1,37 @@
+"""What a carrier must do."""
+
+from typing import Protocol
+
+from saga_runtime.decision import Call
+from shipping_svc.calls import (
+    Book,
+    Booked,
+    BookingRefused,
+    LabelBought,
+    LabelRefused,
+    Release,
+    Released,
+)
+from shipping_svc.state import Shipment
+
+
+class Carrier(Protocol):
+    """Each method returns a final answer, or raises if the outcome is unknown.
+
+    It is then called again with the same `key`, perhaps days later, and must act only once.
+    """
+
+    async def book(self, shipment: Shipment, key: str) -> Booked | BookingRefused: ...
+    async def release(self, shipment: Shipment, key: str) -> Released: ...
+    async def buy_label(self, shipment: Shipment, key: str) -> LabelBought | LabelRefused: ...
+
+
+async def perform(carrier: Carrier, call: Call, shipment: Shipment) -> object:
+    key = call.key(shipment.order_id)
+    match call:
+        case Book():
+            return await carrier.book(shipment, key)
+        case Release():
+            return await carrier.release(shipment, key)
+        case _:
+            return await carrier.buy_label(shipment, key)

@@ -1,0 +1,25 @@
+"""The default carrier. It ships nothing, to everywhere but Antarctica."""
+
+from saga_runtime.sandbox import Sandbox
+from saga_runtime.settings import Environment
+from shipping_svc.calls import Booked, BookingRefused, LabelBought, Released
+from shipping_svc.state import Shipment
+
+
+class SandboxCarrier(Sandbox):
+    def __init__(self, env: Environment) -> None:
+        super().__init__(env, "using the sandbox carrier: nothing is shipped")
+
+    async def book(self, shipment: Shipment, key: str) -> Booked | BookingRefused:
+        await self._travel()
+        if shipment.ship_to and shipment.ship_to.country == "AQ":
+            return BookingRefused("no courier serves AQ")
+        return Booked(f"sandbox_{self._id_for(key)}")
+
+    async def release(self, shipment: Shipment, key: str) -> Released:
+        await self._travel()
+        return Released()
+
+    async def buy_label(self, shipment: Shipment, key: str) -> LabelBought:
+        await self._travel()
+        return LabelBought(f"SBX{self._id_for(key).upper()}")

@@ -1,0 +1,29 @@
+"""Wires the shipping service together."""
+
+from functools import partial
+
+from events.values import Natural
+from saga_runtime.participant import Participant
+from saga_runtime.settings import Environment, Settings
+from shipping_svc import api, storage
+from shipping_svc.carrier import perform
+from shipping_svc.rules import rules
+from shipping_svc.sandbox import SandboxCarrier
+from shipping_svc.state import Shipment
+
+
+class ShippingSettings(Settings):
+    daily_capacity: Natural | None = None
+
+
+def build(env: Environment) -> Participant[Shipment]:
+    capacity = ShippingSettings.read(env, "shipping").daily_capacity
+    service = Participant(
+        env,
+        rules,
+        storage.TABLE,
+        counters=None if capacity is None else storage.daily_slots(capacity),
+        perform=partial(perform, SandboxCarrier(env)),
+    )
+    api.add_routes(service)
+    return service

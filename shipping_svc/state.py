@@ -1,0 +1,47 @@
+"""An order's shipment."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from events import Address, Line, Unwinding
+from saga_runtime.decision import State
+
+
+class Status(StrEnum):
+    NEW = "NEW"
+    BOOKING = "BOOKING"
+    BOOKED = "BOOKED"
+    UNAVAILABLE = "UNAVAILABLE"
+    DISPATCHING = "DISPATCHING"
+    DISPATCH_FAILED = "DISPATCH_FAILED"
+    DISPATCHED = "DISPATCHED"
+    RELEASING = "RELEASING"
+    RELEASED = "RELEASED"
+    SKIPPED = "SKIPPED"  # the undo came first, and blocks the step
+
+
+UNDONE = frozenset({Status.UNAVAILABLE, Status.RELEASED, Status.SKIPPED})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shipment(State):
+    status: Status = Status.NEW
+    ship_to: Address | None = None  # until OrderCreated has arrived
+    items: tuple[Line, ...] = ()
+    currency: str = ""
+    timeout_s: float = 0
+    is_authorized: bool = False
+    slot_day: str | None = None  # the day whose capacity it counts against, if there is a limit
+    reference: str | None = None  # the carrier's id for it
+    tracking_code: str | None = None
+    # Set while the booking is unsettled, this means that it must be released.
+    unwinding: Unwinding | None = None
+    label_attempt: int = 0
+
+    @property
+    def is_open(self) -> bool:
+        return self.status is not Status.DISPATCHED and self.status not in UNDONE
+
+    @property
+    def slot(self) -> dict[str, int]:
+        return {self.slot_day: 1} if self.slot_day else {}

@@ -1,0 +1,33 @@
+"""Reads shipments for the API, and counts each day's courier slots."""
+
+from saga_runtime.database import Database
+from saga_runtime.store import Counters
+
+TABLE = "shipments"
+
+_STARTED = """
+    SELECT order_id, status, tracking_code FROM shipments
+    WHERE order_id = $1 AND status NOT IN ('NEW', 'SKIPPED')
+"""
+
+
+def daily_slots(capacity: int) -> Counters:
+    return Counters(
+        read=f"""
+            SELECT to_char(today, 'YYYY-MM-DD'),
+                   {capacity} - coalesce((SELECT booked FROM courier_days WHERE day = today), 0)
+            FROM CAST(now() AT TIME ZONE 'UTC' AS date) today WHERE 'today' = ANY({{keys}})
+        """,
+        # A limit that was lowered below what is booked must still let slots be given back.
+        write=f"""
+            INSERT INTO courier_days
+            SELECT day::date, ({{changes}} -> day -> 0)::bigint, {capacity}
+            FROM unnest({{keys}}) day ORDER BY 1
+            ON CONFLICT (day) DO UPDATE SET booked = courier_days.booked + excluded.booked,
+                capacity = greatest(excluded.capacity, courier_days.booked)
+        """,
+    )
+
+
+async def started(database: Database, order_id: str) -> list[dict[str, object]]:
+    return [dict(row) for row in await database.fetch(_STARTED, order_id)]
