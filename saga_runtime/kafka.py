@@ -87,7 +87,9 @@ class Kafka:
             raise for_code(topic["error_code"])
         return [TopicPartition(self.topic, number) for number in range(len(topic["partitions"]))]
 
-    async def wait_until_read(self, service: str, on_progress: Callable[[], None]) -> None:
+    async def wait_until_read(
+        self, service: str, on_progress: Callable[[], None] = lambda: None
+    ) -> None:
         """Returns once the service's group has committed all that is on the topic now."""
         async with self.admin() as admin, self.consumer() as reader:
             ends = await reader.end_offsets(await self.partitions(admin))

@@ -1,0 +1,1 @@
+"""Checks the guarantees across the four databases, read-only, while orders flow."""

@@ -1,0 +1,118 @@
+"""Reads the four databases so that a saga in flight can never look like a breach.
+
+No snapshot spans databases. So the orders are seen twice, once before the participants and once
+after: what an order said *before* must already hold in each participant, and whatever a
+participant has done must be allowed by the order *after*.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import Any, NamedTuple
+
+from saga_runtime.database import Connection, Database
+from saga_runtime.settings import Environment
+
+Record = Any  # a row, read by column name
+_PAGE = 2000
+_TIMEOUT_S = 600
+
+
+class OrderFacts(NamedTuple):
+    """Each is None where there is no row."""
+
+    order_id: str
+    before: Record
+    inventory: Record
+    payment: Record
+    shipping: Record
+    after: Record
+
+
+# In the order of their snapshots: (service, query).
+_SOURCES = (
+    (
+        "order",
+        """SELECT order_id, status, saga, awaiting, amount_minor, currency,
+                  deadline_at IS NOT NULL AS has_deadline, deadline_at <= now() AS is_overdue,
+                  (SELECT md5(jsonb_object_agg(sku, units)::text) FROM (
+                      SELECT line ->> 'sku' AS sku, sum((line -> 'quantity')::bigint) AS units
+                      FROM jsonb_array_elements(items) line GROUP BY 1) summed) AS cart
+           FROM orders""",
+    ),
+    ("inventory", "SELECT order_id, status, md5(cart::text) AS cart FROM reservations"),
+    ("payment", "SELECT order_id, status, amount_minor, currency FROM payments"),
+    ("shipping", "SELECT order_id, status FROM shipments"),
+    ("order", "SELECT order_id, status FROM orders"),
+)
+_STOCK = """
+    SELECT sku, coalesce(on_hand, 0) AS on_hand, coalesce(reserved, 0) AS reserved,
+           coalesce(supplied, 0) AS supplied,
+           coalesce(held, 0)::bigint AS held, coalesce(sold, 0)::bigint AS sold
+    FROM stock FULL JOIN (
+        SELECT key COLLATE "C" AS sku,
+               sum(value::bigint) FILTER (WHERE status = 'PENDING') AS held,
+               sum(value::bigint) FILTER (WHERE status = 'RESERVED') AS sold
+        FROM reservations, jsonb_each(cart) WHERE status IN ('PENDING', 'RESERVED') GROUP BY 1
+    ) by_orders USING (sku)
+"""
+_BACKLOG = """
+    SELECT (SELECT count(*) FROM outbox) AS unsent,
+           (SELECT count(*) FROM outbox WHERE refusal IS NOT NULL) AS refused_by_kafka,
+           (SELECT count(*) FROM parked_events) AS parked,
+           (SELECT count(*) FROM saga_state WHERE escalation IS NOT NULL) AS escalated,
+           (SELECT count(*) FROM saga_state WHERE call_due_at IS NOT NULL AND call_tries > 0)
+               AS failing_calls
+"""
+
+
+class Snapshot:
+    def __init__(self, connections: list[Connection]) -> None:
+        self._connections = connections
+        services = [service for service, _ in _SOURCES]
+        self._by_service = dict(zip(services, connections, strict=True))
+
+    async def orders(self) -> AsyncIterator[list[OrderFacts]]:
+        """Every id in any database, a page at a time, so memory does not grow with them."""
+        after: str | None = ""
+        while after is not None:
+            pages = await asyncio.gather(
+                *(
+                    connection.fetch(
+                        f"{query} WHERE order_id > $1 ORDER BY order_id LIMIT {_PAGE}",
+                        after,
+                        timeout=_TIMEOUT_S,
+                    )
+                    for connection, (_, query) in zip(self._connections, _SOURCES, strict=True)
+                )
+            )
+            # Ids are collated "C", which is also how Python compares them.
+            after = min((page[-1][0] for page in pages if len(page) == _PAGE), default=None)
+            by_id = [{r[0]: r for r in page if after is None or r[0] <= after} for page in pages]
+            order_ids = sorted(set[str]().union(*by_id))
+            yield [OrderFacts(key, *[rows.get(key) for rows in by_id]) for key in order_ids]
+
+    async def stock(self) -> AsyncIterator[Record]:
+        inventory = self._by_service["inventory"]
+        async for row in inventory.cursor(_STOCK, prefetch=_PAGE, timeout=_TIMEOUT_S):
+            yield row
+
+    async def backlogs(self) -> dict[str, dict[str, int]]:
+        return {
+            service: dict(await connection.fetchrow(_BACKLOG, timeout=_TIMEOUT_S) or {})
+            for service, connection in self._by_service.items()
+        }
+
+
+@asynccontextmanager
+async def take_snapshot(env: Environment) -> AsyncIterator[Snapshot]:
+    async with AsyncExitStack() as sessions:
+        connections = []
+        for service, _ in _SOURCES:
+            connections.append(await sessions.enter_async_context(Database(env, service).session()))
+            # The first query is what fixes the snapshot.
+            await connections[-1].execute(
+                "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL jit = off; SELECT 1",
+                timeout=_TIMEOUT_S,
+            )
+        yield Snapshot(connections)

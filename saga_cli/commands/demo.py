@@ -1,0 +1,43 @@
+import asyncio
+from collections.abc import Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Annotated
+
+import typer
+
+from saga_cli.audit.report import run_audit
+from saga_cli.audit.summary import summary
+from saga_cli.client import Client
+from saga_cli.console import console
+from saga_cli.scenarios.files import Scenario, load_scenarios
+from saga_cli.scenarios.runner import play_all
+from saga_cli.scenarios.stage import Stage
+from saga_cli.stack import LocalStack, run_until_signalled
+from saga_runtime.settings import SERVICES
+
+app = typer.Typer()
+
+
+@app.command()
+def demo(
+    scenarios: Annotated[
+        list[str] | None, typer.Argument(help="Names or TOML files. By default, all built in.")
+    ] = None,
+) -> None:
+    """Run the scenarios on a throw-away Postgres and Kafka, and audit the result."""
+    chosen = load_scenarios(scenarios or [])
+    with TemporaryDirectory(prefix="saga-demo-") as directory:
+        all_held = asyncio.run(run_until_signalled(_demo(chosen, Path(directory))))
+    raise typer.Exit(0 if all_held else 1)
+
+
+async def _demo(scenarios: Sequence[Scenario], directory: Path) -> bool:
+    out = console()
+    out.print("Starting Postgres, Kafka and four services, with sandbox providers…\n")
+    async with LocalStack(directory) as stack, Client(stack.env) as client:
+        await asyncio.gather(*map(stack.fleet.run, SERVICES))
+        as_expected = await play_all(scenarios, Stage(stack.env, client, stack.fleet), out)
+        report = await run_audit(stack.env)
+    out.print(summary(report), soft_wrap=True)
+    return as_expected and report.ok

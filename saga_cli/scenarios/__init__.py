@@ -1,0 +1,1 @@
+"""Scenarios: data files that drive a running system and check each outcome."""

@@ -1,0 +1,47 @@
+"""Plays scenarios, and shows what happened to their orders."""
+
+from collections.abc import Sequence
+
+from rich.console import Console
+from rich.padding import Padding
+from rich.text import Text
+
+from events.values import printable
+from saga_cli.client import Problem
+from saga_cli.scenarios.files import Scenario
+from saga_cli.scenarios.stage import Stage, WrongOutcomeError
+from saga_cli.trace.story import trace_order
+from saga_cli.trace.timeline import timeline
+
+
+async def play(scenario: Scenario, stage: Stage) -> str | None:
+    """Returns what went wrong, if anything did."""
+    stage.placed.clear()
+    try:
+        for number, step in enumerate(scenario.step, start=1):
+            try:
+                await step.play(stage)
+            except (WrongOutcomeError, Problem) as wrong:
+                return f"step {number} ({step.do}): {wrong}"
+        return None
+    finally:
+        for service in list(stage.stopped):
+            await stage.restart(service)
+
+
+async def play_all(scenarios: Sequence[Scenario], stage: Stage, out: Console) -> bool:
+    """Returns whether every outcome was right."""
+    failed = 0
+    for scenario in scenarios:
+        out.print(Text(printable(f"{scenario.name}: {scenario.title}"), "bold cyan"))
+        wrong = await play(scenario, stage)
+        for order_id, *copies in stage.placed.values():
+            if not copies:
+                trace = await trace_order(stage.env, order_id)
+                out.print(Padding.indent(timeline(trace), 2))
+        out.print(
+            Text(f"  ✗ {wrong}\n", "bold red") if wrong else Text("  ✓ as expected\n", "green")
+        )
+        failed += bool(wrong)
+    out.print(f"Scenarios: {len(scenarios) - failed} passed, {failed} failed")
+    return not failed

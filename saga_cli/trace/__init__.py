@@ -1,0 +1,1 @@
+"""One order's story, told from the topic."""
