@@ -116,6 +116,8 @@ class Consumer(Generic[S]):
             await self._joined.wait()
         self._polled_at = time.monotonic()
         while True:
+            if (fetching := consumer._fetcher.error_future).done():
+                raise KafkaError("the fetcher died") from fetching.exception()  # polls never say so
             ours = consumer.assignment()
             async with asyncio.timeout(TIMEOUT_S):
                 ends = await consumer.end_offsets(ours or [TopicPartition(self._kafka.topic, 0)])

@@ -44,6 +44,7 @@ async def _supervise(start: Callable[[], Coroutine[Any, Any, Stages]]) -> None:
     gc.freeze()
     gc.set_threshold(50_000, 20, 20)
 
+    structlog.get_logger().info("started")
     everything: list[asyncio.Task[Any]] = [stop, *(task for stage in stages for task in stage)]
     ended, _ = await asyncio.wait(everything, return_when=asyncio.FIRST_COMPLETED)
     # Every step survives kill -9, so draining only saves work, and may be cut short.

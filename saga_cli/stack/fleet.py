@@ -58,6 +58,8 @@ class ServiceProcess(Process):
         self._options = {"env": inherited | self.env | isolation}
 
     async def _is_ready(self) -> bool:
+        if not self.ports:  # a relay on its own
+            return '"started"' in self.output()
         try:
             async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=5)) as http:
                 for service in self.ports:

@@ -75,4 +75,3 @@ async def _scan(
             if position < (position := await reader.position(partition)):
                 patience.reschedule(asyncio.get_running_loop().time() + TIMEOUT_S)
     found.is_cut_short |= position < end
-    reader.unsubscribe()

@@ -7,20 +7,9 @@ import sys
 
 import pytest
 
-from saga_cli.stack import Process, ProcessError, free_port
+from saga_cli.stack import ProcessError, free_port
 from saga_runtime.settings import SERVICES, read_env_file
-
-
-class Up(Process):
-    def __init__(self, folder, *arguments, ready_at="\nready\n", **settings):
-        command = [sys.executable, "-m", "saga_cli", "up", "--dir", folder / "stack", *arguments]
-        env = {name: value for name, value in os.environ.items() if not name.startswith("SAGA_")}
-        super().__init__("up", folder / f"up-{free_port()}.log", command, {"env": env | settings})
-        self.env_file = folder / "stack/env"
-        self.ready_at = ready_at
-
-    async def _is_ready(self):
-        return self.ready_at in self.output()
+from tests.support.up import Up
 
 
 def living():

@@ -1,0 +1,130 @@
+"""One isolated deployment on the shared servers, and the ways that tests poke at it."""
+
+import asyncio
+import os
+import secrets
+import sys
+import time
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from events.envelope import Envelope
+from saga_cli.audit.report import run_audit
+from saga_cli.client import Client
+from saga_cli.migrate import migrate
+from saga_cli.stack import Fleet, provision
+from saga_cli.stack.local import fresh_settings
+from saga_cli.trace.story import trace_order
+from saga_runtime.database import Database
+from saga_runtime.kafka import Kafka
+from saga_runtime.settings import SERVICES
+from tests.support.orders import unique
+
+TABLES = dict(zip(SERVICES, ["orders", "reservations", "payments", "shipments"], strict=True))
+
+
+@dataclass
+class Finished:
+    code: int
+    out: str
+    err: str
+
+
+async def saga(*arguments, env, cwd=None, timeout_s=120):
+    """Runs the command line with only the settings in `env`."""
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("SAGA_")}
+    child = await asyncio.create_subprocess_exec(
+        *(sys.executable, "-m", "saga_cli", *map(str, arguments)),
+        env=inherited | ({} if cwd else {"SAGA_ENV_FILE": os.devnull}) | env,
+        cwd=cwd,
+        stdout=asyncio.subprocess.PIPE,
+        stderr=asyncio.subprocess.PIPE,
+    )
+    try:
+        out, err = await asyncio.wait_for(child.communicate(), timeout_s)
+    finally:
+        if child.returncode is None:
+            child.kill()
+            await child.wait()
+    return Finished(child.returncode, out.decode(), err.decode())
+
+
+async def until(check, timeout_s=30):
+    """Polls `check` until its result is true, and returns that."""
+    give_up_at = time.monotonic() + timeout_s
+    while not (result := await check()):
+        assert time.monotonic() < give_up_at, f"still {result!r} after {timeout_s} s"
+        await asyncio.sleep(0.05)
+    return result
+
+
+class System:
+    def __init__(self, env, fleet, client):
+        self.env, self.fleet, self.client = env, fleet, client
+        self.kafka = Kafka(env)
+
+    async def run_all(self, **options):
+        return await self.fleet.run(*SERVICES, **options)
+
+    async def stocked(self, units=100):
+        """A new SKU."""
+        await self.client.set_stock(sku := unique("SKU"), units)
+        return sku
+
+    async def saga(self, *arguments, **settings):
+        return await saga(*arguments, env=self.env | settings)
+
+    async def sql(self, service, statement, *args):
+        async with Database(self.env, service).session() as connection:
+            return await connection.fetch(statement, *args)
+
+    async def status(self, service, order_id):
+        query = f"SELECT status FROM {TABLES[service]} WHERE order_id = $1"
+        rows = await self.sql(service, query, order_id)
+        return rows[0][0] if rows else None
+
+    async def reaches(self, service, order_id, status, timeout_s=30):
+        async def is_there():
+            return await self.status(service, order_id) == status
+
+        await until(is_there, timeout_s)
+
+    async def publish(self, *events, source="test"):
+        """Puts events on the topic as a relay would, in one batch."""
+        async with self.kafka.producer() as producer:
+            sent = []
+            for event in events:
+                envelope = Envelope.of(event, source)
+                value, key = envelope.payload.encode(), envelope.key.encode()
+                headers = envelope.headers(datetime.now(UTC))
+                sent.append(await producer.send(self.kafka.topic, value, key, headers=headers))
+            await asyncio.gather(*sent)
+
+    async def caught_up(self, *services):
+        async with asyncio.timeout(60):
+            await asyncio.gather(*map(self.kafka.wait_until_read, services or SERVICES))
+
+    async def event_types(self, order_id):
+        return [event.type for event in (await trace_order(self.env, order_id)).events]
+
+    async def settled(self, timeout_s=60):
+        """Waits until no saga runs and the outboxes are empty; the audit must hold throughout."""
+
+        async def quiet():
+            report = await run_audit(self.env)
+            assert report.ok, report.breaches
+            unsent = sum(backlog["unsent"] for backlog in report.backlog.values())
+            return not report.orders["in_flight"] and not unsent and report
+
+        return await until(quiet, timeout_s)
+
+
+@asynccontextmanager
+async def deployed(infra, log_dir, settings=None):
+    name = f"t{secrets.token_hex(4)}"
+    env = fresh_settings() | await provision(infra.admin_dsn, SERVICES, prefix=f"{name}_")
+    env |= {"SAGA_KAFKA_BOOTSTRAP": infra.bootstrap, "SAGA_TOPIC": name} | (settings or {})
+    await migrate(env)
+    async with Fleet(env, log_dir / "logs") as fleet, Client(env) as client:
+        yield System(env, fleet, client)
