@@ -157,7 +157,7 @@ def _ended_if_all_closed(order: Order) -> Order:
 
 
 def _next_repeat_s(order: Order) -> float:
-    return doubling_s(min(order.timeout_s, _FIRST_REPEAT_S), order.repeats)
+    return doubling_s(max(1, min(order.timeout_s, _FIRST_REPEAT_S)), order.repeats)
 
 
 def _known(order: Order) -> Order:

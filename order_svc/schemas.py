@@ -1,6 +1,5 @@
 """What the order API takes and gives."""
 
-import re
 from hashlib import sha256
 from typing import Annotated, NotRequired, Self
 
@@ -11,6 +10,7 @@ from typing_extensions import TypedDict
 
 from events import Address, Line, OrderCreated
 from events.values import MAX_INTEGER, PRINTABLE, Natural, OrderId
+from order_svc.card_numbers import holds_card_number
 from order_svc.state import Order, Place, Saga, Status
 from saga_runtime.web.bodies import Body
 
@@ -21,8 +21,6 @@ Timeout = Annotated[float, Field(gt=0, le=6 * 24 * 60 * 60)]
 _CURRENCIES = frozenset(money.code for money in iso4217.Currency if money.exponent is not None)
 # Kosovo has no ISO code, and carriers use XK.
 _COUNTRIES = frozenset(country.alpha_2 for country in pycountry.countries) | {"XK"}
-# Twelve or more digits that stand alone, however they are grouped.
-_CARD_NUMBER = re.compile(r"(?<![\w-])\d(?:[\s.-]*\d){11,}(?![\w-])")
 
 
 def _currency(code: str) -> str:
@@ -38,7 +36,7 @@ def _country(code: str) -> str:
 
 
 def _not_a_card(token: str) -> str:
-    if _CARD_NUMBER.search(token):
+    if holds_card_number(token):
         raise ValueError("must be a provider's token, never a card number")
     return token
 

@@ -23,7 +23,7 @@ _REMOVE_AND_READ = f"""
     WITH removed AS (DELETE FROM outbox WHERE seq = ANY($1::bigint[]))
     SELECT seq, created_at, id, aggregateid, type, source, payload, causation_id, traceparent
     FROM (
-        SELECT *, sum(octet_length(payload::text)) OVER (ORDER BY seq) AS bytes_so_far FROM outbox
+        SELECT *, sum(size_bytes) OVER (ORDER BY seq) AS bytes_so_far FROM outbox
         WHERE seq NOT IN (SELECT unnest($1::bigint[]))
           AND aggregateid NOT IN (SELECT aggregateid FROM outbox WHERE retry_at > now())
         ORDER BY seq LIMIT $2

@@ -14,6 +14,7 @@ from saga_runtime.database import Database
 from saga_runtime.errors import OutageError
 from saga_runtime.health import Pulse
 from saga_runtime.kafka import Kafka
+from saga_runtime.topic import require_safe_topic
 
 _MAX_ROWS = 2000
 _STANDBY_S = 1
@@ -46,6 +47,7 @@ class Relay:
                 await self._outbox.lease(duration_s=0)
 
     async def _relay(self) -> None:
+        await require_safe_topic(self._kafka)  # start-up cannot tell while Kafka is away
         async with self._kafka.producer(max_batch_size=MAX_BATCH_BYTES) as producer:
             while await self._round(producer):
                 self.pulse.beat()

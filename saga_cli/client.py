@@ -15,7 +15,7 @@ from yarl import URL
 
 from events.values import printable
 from saga_runtime.errors import OutageError, UserError, describe
-from saga_runtime.settings import Environment, service_url
+from saga_runtime.settings import Environment, service_url, setting
 
 Json = dict[str, Any]
 Headers = Mapping[str, str]
@@ -68,11 +68,12 @@ class Client:
         self._env = env
         self._retry_s = retry_s
         self._url = cache(partial(service_url, env))
+        self._token = cache(self._find_token)
         self._reached: set[str] = set()
 
     async def __aenter__(self) -> Self:
         self._session = aiohttp.ClientSession(
-            # Idle connections are dropped before uvicorn drops them, at 5 s.
+            # Idle connections are dropped before a server or a proxy drops them.
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=4),
             cookie_jar=aiohttp.DummyCookieJar(),
             trust_env=False,
@@ -112,6 +113,9 @@ class Client:
     async def reservations(self, order_id: str) -> list[Json]:
         return await self._of_order("inventory", "/reservations", order_id)
 
+    async def health(self, service: str) -> Json:
+        return dict(await self._call(service, "GET", "/healthz"))
+
     async def request(
         self,
         service: str,
@@ -123,7 +127,7 @@ class Client:
         timeout_s: float = MAX_WAIT_S + ANSWER_TIMEOUT_S,
     ) -> Reply:
         """One attempt, whatever its status. `path` goes as given: see `escape`."""
-        sent = {"Authorization": f"Bearer {self._env[self._token_name(admin)]}"}
+        sent = {"Authorization": f"Bearer {self._token(admin)[1]}"}
         if body is not None:
             sent["Content-Type"] = "application/json"
         try:
@@ -187,7 +191,7 @@ class Client:
         if reply.status < 300 and isinstance(reply.json, dict | list):
             return reply.json
         if reply.status in (401, 403):
-            refusal = f"{self._name(service)} refused {self._token_name(admin)}"
+            refusal = f"{self._name(service)} refused {self._token(admin)[0]}"
             raise Problem(reply.status, f"{refusal}: {reply.detail}")
         if 400 <= reply.status < 500:
             raise Problem(reply.status, reply.detail)
@@ -196,13 +200,14 @@ class Client:
     def _patience_s(self, service: str) -> float:
         return self._retry_s if service in self._reached else min(self._retry_s, FIRST_CONTACT_S)
 
-    def _token_name(self, admin: bool) -> str:
+    def _find_token(self, admin: bool) -> tuple[str, str]:
+        """The setting's name, and its value."""
         names = ("SAGA_ADMIN_TOKEN",) if admin else ("SAGA_API_TOKEN", "SAGA_ADMIN_TOKEN")
         for name in names:
-            if token := self._env.get(name):
+            if token := setting(self._env, name):
                 if not token.isprintable():
                     raise UserError(f"{name} holds a line break or another control character")
-                return name
+                return name, token
         raise UserError(f"{names[0]} is not set: export it, or run `saga up` here")
 
     def _name(self, service: str) -> str:

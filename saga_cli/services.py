@@ -13,6 +13,7 @@ from saga_runtime.participant import Participant
 from saga_runtime.process import Stages
 from saga_runtime.schema import require_migrated
 from saga_runtime.settings import SERVICES, Environment
+from saga_runtime.topic import require_safe_topic
 
 
 def package_of(service: str) -> str:
@@ -62,8 +63,7 @@ async def _check_setup(databases: Sequence[Database], kafka: Kafka) -> None:
             except OutageError as outage:
                 await pulse.back_off(outage)
     try:
-        async with kafka.admin() as admin:
-            await kafka.partitions(admin)
+        await require_safe_topic(kafka)
     except UserError:
         raise
     except OutageError:

@@ -50,14 +50,17 @@ class Batch(Generic[S]):
         self.parked: list[Parking] = []
         self.counters: dict[str, tuple[int, int]] = {}  # change in (held, total)
         self.duplicates = 0
+        self.results: list[S | None] = []  # the state that each item left behind
 
     def apply(self, item: Input | Parking) -> None:
         if isinstance(item, Parking):
-            return self._park(item)
+            self._park(item)
+            self.results.append(None)
+            return
         row = self.rows[item.order_id]
         if self._admit(item, row):
             self._decide(item, row)
-        return None
+        self.results.append(row.state)
 
     def _admit(self, item: Input, row: Row[S]) -> bool:
         match item:

@@ -17,10 +17,9 @@ from saga_runtime.inputs import CallResult
 from saga_runtime.store import CALL_LEASE_S, Store
 from saga_runtime.writer import Writer
 
-# Returns the call's final outcome, or raises if that is unknown. It must be safe to repeat.
-Perform = Callable[[Call, S], Awaitable[object]]
-
-_MAX_IN_FLIGHT = 5000  # the rest wait in the database
+# Room for some 5,000 ordinary calls in flight. The rest wait in the database.
+_ROOM_BYTES = 12_000_000
+_CALL_BYTES = 2000
 _CALL_TIMEOUT_S = 120
 _RETRY_CAP_S = 30
 _CLAIM_LIMIT = 500
@@ -29,9 +28,12 @@ _SWEEP_S = 0.5
 _CLAIM = f"""
     UPDATE {{table}} t SET call_due_at = now() + interval '{CALL_LEASE_S} s'
     WHERE order_id = ANY(ARRAY(
-        SELECT order_id FROM {{table}} WHERE call_due_at <= now()
-        ORDER BY call_due_at LIMIT $1 FOR UPDATE SKIP LOCKED))
-    RETURNING row_to_json(t), call, call_tries
+        SELECT order_id FROM (
+            SELECT *, sum(size_bytes + {_CALL_BYTES}) OVER (ROWS UNBOUNDED PRECEDING) AS so_far
+            FROM (SELECT order_id, size_bytes FROM {{table}} WHERE call_due_at <= now()
+                  ORDER BY call_due_at LIMIT {_CLAIM_LIMIT} FOR UPDATE SKIP LOCKED) due
+        ) sized WHERE so_far <= $1))
+    RETURNING row_to_json(t), call, size_bytes, call_tries
 """
 _POSTPONE = """
     UPDATE {table} SET (call_due_at, call_tries, call_error) = (
@@ -43,10 +45,18 @@ _POSTPONE = """
 """
 
 
+@dataclass(frozen=True)
+class Provider(Generic[S]):
+    name: str
+    # Returns the call's final outcome, or raises if that is unknown. It must be safe to repeat.
+    perform: Callable[[Call, S], Awaitable[object]]
+
+
 @dataclass(slots=True)
 class _Flight(Generic[S]):
     state: S
     call: Call
+    size_bytes: int
     tries: int = 0
     error: str | None = None
     started_at: float = field(default_factory=time.monotonic)
@@ -55,13 +65,14 @@ class _Flight(Generic[S]):
 class Caller(Generic[S]):
     """Whoever commits a call makes it at once. Should that replica die, another claims the call."""
 
-    def __init__(self, store: Store[S], writer: Writer[S], perform: Perform[S]) -> None:
+    def __init__(self, store: Store[S], writer: Writer[S], provider: Provider[S]) -> None:
         self.pulse = Pulse(store.rules.service, "calls")
         self._store = store
         self._writer = writer
-        self._perform = perform
+        self._perform = provider.perform
         self._flights: dict[str, _Flight[S]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
+        self._room_bytes = _ROOM_BYTES
         self._is_stopping = False
         writer.on_commit.append(self._start_committed)
 
@@ -75,10 +86,11 @@ class Caller(Generic[S]):
     def _start_committed(self, batch: Batch[S]) -> None:
         for order_id, change in batch.changes.items():
             if change.call_changed and (call := (row := batch.rows[order_id]).call):
-                self._start(_Flight(row.state, call))
+                self._start(_Flight(row.state, call, row.size_bytes))
 
     def _start(self, flight: _Flight[S]) -> None:
-        if len(self._tasks) < _MAX_IN_FLIGHT and not self._is_stopping:
+        if self._room_bytes > 0 and not self._is_stopping:
+            self._room_bytes -= flight.size_bytes + _CALL_BYTES
             self._flights[flight.state.order_id] = flight
             self._tasks.add(task := asyncio.create_task(self._fly(flight)))
             task.add_done_callback(self._tasks.discard)
@@ -97,6 +109,8 @@ class Caller(Generic[S]):
             )
         else:
             self._land(flight)
+        finally:
+            self._room_bytes += flight.size_bytes + _CALL_BYTES
 
     def _land(self, flight: _Flight[S]) -> None:
         # The order's next call may already have taken its place.
@@ -105,10 +119,10 @@ class Caller(Generic[S]):
 
     async def _sweep(self) -> None:
         await self._postpone()
-        claimed = await self._fetch(_CLAIM, min(_CLAIM_LIMIT, _MAX_IN_FLIGHT - len(self._tasks)))
-        for stored, call, tries in claimed:
-            flight = _Flight(self._store.parse_state(stored), self._store.rules.parse_call(call))
-            flight.tries = tries
+        claimed = await self._fetch(_CLAIM, self._room_bytes)
+        for stored, call, size_bytes, tries in claimed:
+            state = self._store.parse_state(stored)
+            flight = _Flight(state, self._store.rules.parse_call(call), size_bytes, tries)
             ours = self._flights.get(flight.state.order_id)
             if not ours or ours.error or ours.call != flight.call:
                 self._start(flight)

@@ -1,14 +1,15 @@
 """Connections to one service's database, with every wait bounded and errors sorted by cause."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+import ssl
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import asyncpg
 from asyncpg.connect_utils import SessionAttribute
 
-from saga_runtime.errors import OutageError, UserError, describe
+from saga_runtime.errors import OutageError, SetupError, describe
 from saga_runtime.settings import DatabaseSettings, Environment
 
 if TYPE_CHECKING:
@@ -37,7 +38,9 @@ _FAILURES = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClie
 _BAD_SETTING = (
     asyncpg.InvalidAuthorizationSpecificationError,
     asyncpg.InvalidCatalogNameError,
-    ValueError,
+    asyncpg.InsufficientPrivilegeError,
+    ssl.SSLCertVerificationError,
+    FileNotFoundError,
 )
 
 
@@ -81,14 +84,20 @@ class Database:
     @asynccontextmanager
     async def session(self) -> AsyncIterator[Connection]:
         """A connection of its own, for long work: migrating, auditing, listening."""
-        connection = None
+        with self.blamed():
+            connection = await self._connect()
+            try:
+                yield connection
+            finally:
+                connection.terminate()
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Reports failures inside as this database's, where several sessions are open at once."""
         try:
-            yield (connection := await self._connect())
+            yield
         except _FAILURES as error:
             raise self._outage(error) from error
-        finally:
-            if connection:
-                connection.terminate()
 
     def close(self) -> None:
         while self._idle:
@@ -105,13 +114,12 @@ class Database:
         except asyncpg.TargetServerAttributeNotMatched as error:
             raise OutageError(f"the {self.service} database is read-only") from error
         except _BAD_SETTING as error:
-            # A parser's complaint can quote the password.
-            cause = "it is not a valid DSN" if isinstance(error, ValueError) else describe(error)
-            raise BadDsnError(f"SAGA_{self.service.upper()}_DSN is refused: {cause}") from None
+            raise self._refusal(describe(error)) from None
+        except ValueError:  # a parser's complaint can quote the password
+            raise self._refusal("it is not a valid DSN, or its sslrootcert is missing") from None
+
+    def _refusal(self, cause: str) -> SetupError:
+        return SetupError(f"SAGA_{self.service.upper()}_DSN is refused: {cause}")
 
     def _outage(self, error: Exception) -> OutageError:
         return OutageError(f"the {self.service} database is unavailable ({describe(error)})")
-
-
-class BadDsnError(UserError, OutageError):
-    """Stops start-up. Later on it is an outage, such as a password being changed."""

@@ -1,4 +1,4 @@
-"""The two kinds of error that are not bugs, and how any error is put into words."""
+"""The kinds of error that are not bugs, and how any error is put into words."""
 
 from events.values import printable
 
@@ -9,6 +9,13 @@ class UserError(Exception):
 
 class OutageError(Exception):
     """A dependency cannot answer now. The same request may succeed later."""
+
+
+class SetupError(UserError, OutageError):
+    """A dependency refuses what the settings ask of it.
+
+    This stops start-up. Later on it is an outage, such as a password being changed.
+    """
 
 
 def describe(error: BaseException) -> str:

@@ -1,27 +1,31 @@
 """Kafka clients with safe settings, bounded waits, and every failure reported as an outage."""
 
 import asyncio
+import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from functools import lru_cache
 from typing import Any
 
-from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition, errors
 from aiokafka.admin import AIOKafkaAdminClient
-from aiokafka.errors import KafkaError, ProducerClosed, UnknownTopicOrPartitionError, for_code
+from aiokafka.conn import collect_hosts, create_conn
 from aiokafka.partitioner import murmur2
-from pydantic import Field
 
-from saga_runtime.errors import OutageError, UserError, describe
-from saga_runtime.settings import Environment, Settings
+from saga_runtime.errors import OutageError, SetupError, describe
+from saga_runtime.kafka_settings import KafkaSettings
+from saga_runtime.settings import Environment
 
 TIMEOUT_S = 8
 _CLOSE_S = 1
-
-
-class KafkaSettings(Settings):
-    kafka_bootstrap: str = Field(pattern=r"^[^\s,/]+:\d+(,\s*[^\s,/]+:\d+)*$")
-    topic: str = Field("saga-events", pattern=r"^[A-Za-z0-9._-]{1,200}$")
+_DENIED = (
+    errors.SaslAuthenticationFailed,
+    errors.UnsupportedSaslMechanismError,
+    errors.IllegalSaslStateError,
+    errors.TopicAuthorizationFailedError,
+    errors.GroupAuthorizationFailedError,
+    ssl.SSLCertVerificationError,
+)
 
 
 def partition_for(order_id: str, partitions: int) -> int:
@@ -40,9 +44,10 @@ class Kafka:
     def __init__(self, env: Environment) -> None:
         settings = KafkaSettings.read(env)
         self.topic = settings.topic
-        self._bootstrap = settings.kafka_bootstrap
-        self._options = {
-            "bootstrap_servers": self._bootstrap.replace(" ", ""),
+        self._bootstrap = settings.kafka_bootstrap.replace(" ", "")
+        self._security = settings.security()
+        self._options = self._security | {
+            "bootstrap_servers": self._bootstrap,
             "request_timeout_ms": TIMEOUT_S * 1000,
             "metadata_max_age_ms": 10_000,  # how soon added partitions are noticed
         }
@@ -72,7 +77,7 @@ class Kafka:
 
         async def close() -> None:
             # stop() would retry what is unsent for ever. It is still in the outbox, so drop it.
-            producer._message_accumulator.fail_all(ProducerClosed())
+            producer._message_accumulator.fail_all(errors.ProducerClosed())
             await _briefly(producer.stop())
             await _briefly(producer._sender.close())
             await producer.client.close()
@@ -80,12 +85,17 @@ class Kafka:
         return self._opened(producer, close)
 
     async def partitions(self, admin: AIOKafkaAdminClient) -> list[TopicPartition]:
-        [topic] = await admin.describe_topics([self.topic])
-        if topic["error_code"] == UnknownTopicOrPartitionError.errno:
-            raise NoTopicError(f"the topic {self.topic} does not exist: run `saga migrate`")
+        return [TopicPartition(self.topic, n) for n in range(len(await self.layout(admin)))]
+
+    async def layout(self, admin: AIOKafkaAdminClient) -> list[dict[str, Any]]:
+        """Each partition's `leader` and `replicas`."""
+        # Asking for it by name would have many a broker create it, with unsafe settings.
+        topic = next((t for t in await admin.describe_topics() if t["topic"] == self.topic), None)
+        if not topic:
+            raise SetupError(f"the topic {self.topic} does not exist: run `saga migrate`")
         if topic["error_code"]:
-            raise for_code(topic["error_code"])
-        return [TopicPartition(self.topic, number) for number in range(len(topic["partitions"]))]
+            raise errors.for_code(topic["error_code"])
+        return list(topic["partitions"])
 
     async def wait_until_read(
         self, service: str, on_progress: Callable[[], None] = lambda: None
@@ -93,12 +103,16 @@ class Kafka:
         """Returns once the service's group has committed all that is on the topic now."""
         async with self.admin() as admin, self.consumer() as reader:
             ends = await reader.end_offsets(await self.partitions(admin))
+            unread_before = 0
             while True:
                 async with asyncio.timeout(TIMEOUT_S):
                     read = await admin.list_consumer_group_offsets(self.group(service))
-                if all((read[p].offset if p in read else 0) >= end for p, end in ends.items()):
+                unread = sum(max(0, end - max(0, read.get(p, (0,))[0])) for p, end in ends.items())
+                if not unread:
                     return
-                on_progress()
+                if unread != unread_before:
+                    on_progress()
+                unread_before = unread
                 await asyncio.sleep(0.1)
 
     @asynccontextmanager
@@ -106,18 +120,27 @@ class Kafka:
         self, client: Any, close: Callable[[], Awaitable[None]]
     ) -> AsyncIterator[Any]:
         try:
-            async with asyncio.timeout(TIMEOUT_S):
-                await client.start()
+            await self._start(client)
             yield client
-        except (KafkaError, OSError) as error:
+        except _DENIED as error:
+            raise SetupError(
+                f"Kafka refused the SAGA_KAFKA_* settings: {describe(error)}"
+            ) from None
+        except (errors.KafkaError, OSError) as error:
             cause = describe(error)
             raise OutageError(f"Kafka at {self._bootstrap} is unavailable ({cause})") from error
         finally:
             await _briefly(close(), 4 * _CLOSE_S)
 
-
-class NoTopicError(UserError, OutageError):
-    """Stops start-up. Later on it is an outage: a broker that is starting knows no topics yet."""
+    async def _start(self, client: Any) -> None:
+        async with asyncio.timeout(TIMEOUT_S):
+            try:
+                await client.start()
+            except errors.KafkaConnectionError:
+                # aiokafka only logs why, so a wrong password would look like an outage.
+                host, port, _ = collect_hosts(self._bootstrap)[0]
+                (await create_conn(host, port, **self._security)).close()
+                raise
 
 
 async def _briefly(closing: Awaitable[None], limit_s: float = _CLOSE_S) -> None:

@@ -3,7 +3,7 @@
 from typing import Generic
 
 from saga_runtime.batch import BEHIND_PARKED, Batch
-from saga_runtime.calls import Caller, Perform
+from saga_runtime.calls import Caller, Provider
 from saga_runtime.consumer import Consumer
 from saga_runtime.database import Database
 from saga_runtime.deadlines import Deadlines
@@ -28,7 +28,7 @@ class Participant(Generic[S]):
         table: str,
         *,
         counters: Counters | None = None,
-        perform: Perform[S] | None = None,
+        provider: Provider[S] | None = None,
     ) -> None:
         self.name = rules.service
         self.tokens = Tokens.read(env)
@@ -41,10 +41,16 @@ class Participant(Generic[S]):
 
         consumer = Consumer(rules, self.writer, self.kafka, self.metrics)
         deadlines = Deadlines(store, self.writer, self.kafka)
-        callers = [Caller(store, self.writer, perform)] if perform else []
+        callers = [Caller(store, self.writer, provider)] if provider else []
         self.pulses = [self.writer.pulse, consumer.pulse, deadlines.pulse]
         self.pulses += [caller.pulse for caller in callers]
-        self.app = create_app(self.name, self.tokens, self.pulses, self.metrics.registry)
+        self.app = create_app(
+            self.name,
+            provider.name if provider else None,
+            self.tokens,
+            self.pulses,
+            self.metrics.registry,
+        )
 
         # They stop in this order, so that what is under way can still be recorded.
         self.sources: list[Loop] = [Server(env, self.name, self.app), consumer, deadlines]

@@ -26,7 +26,23 @@ def read_environment() -> dict[str, str]:
     if os.environ.get("SAGA_ENV_FILE") and not path.exists():
         raise UserError(f"SAGA_ENV_FILE names {path}, which does not exist")
     overrides = {name: value for name, value in os.environ.items() if name.startswith("SAGA_")}
-    return read_env_file(path) | overrides
+    overridden = {name.removesuffix("_FILE") for name in overrides}
+    saved = read_env_file(path).items()
+    return {k: v for k, v in saved if k.removesuffix("_FILE") not in overridden} | overrides
+
+
+def setting(env: Environment, name: str) -> str | None:
+    """Its value, or the content of the file that `<name>_FILE` names. Empty means unset."""
+    if not (path := env.get(f"{name}_FILE")):
+        return env.get(name) or None
+    if env.get(name):
+        raise UserError(f"{name} and {name}_FILE are both set: choose one")
+    try:
+        return Path(path).read_text(encoding="utf-8-sig").strip("\r\n") or None
+    except (OSError, ValueError) as error:
+        # Not the path: it may be the secret itself, in the wrong variable.
+        cause = error.strerror if isinstance(error, OSError) else "it is not UTF-8 text"
+        raise UserError(f"{name}_FILE cannot be read: {cause}") from None
 
 
 class Settings(BaseModel):
@@ -39,8 +55,9 @@ class Settings(BaseModel):
         """With `service`, the field `dsn` is read from `SAGA_<SERVICE>_DSN`."""
         prefix = f"SAGA_{service}_" if service else "SAGA_"
         names = {field: (prefix + field).upper() for field in cls.model_fields}
+        values = {field: value for field, name in names.items() if (value := setting(env, name))}
         try:
-            return cls.model_validate({f: env[name] for f, name in names.items() if env.get(name)})
+            return cls.model_validate(values)
         except ValidationError as error:
             faults = [
                 f"{names[str(fault['loc'][0])]} is not set: export it, or run `saga up` here"

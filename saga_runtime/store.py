@@ -16,19 +16,20 @@ from saga_runtime.rulebook import Rulebook
 
 # How long a replica has to itself for a call. It renews this while the call is in flight.
 CALL_LEASE_S = 5
+MAX_BATCH_BYTES = 4_000_000
 
-_READ_ROWS = """
-    SELECT id, t.*,
-           ARRAY(SELECT step FROM saga_step_log WHERE saga_id = id) AS steps,
-           (SELECT true FROM parked_events p WHERE p.order_id = wanted.id LIMIT 1) AS has_parked,
-           NULL::bigint AS available
+_READ_ROWS = f"""
+    SELECT id, CASE WHEN sum(t.size_bytes) OVER (ROWS UNBOUNDED PRECEDING) < {MAX_BATCH_BYTES}
+               THEN (SELECT row_to_json(t) FROM {{table}} t WHERE order_id = id) END, t.*,
+           ARRAY(SELECT step FROM saga_step_log WHERE saga_id = id),
+           (SELECT true FROM parked_events p WHERE p.order_id = wanted.id LIMIT 1)
     FROM unnest($1::text[]) AS wanted (id) LEFT JOIN LATERAL (
-        SELECT row_to_json(t) AS state, version, call, causation_id, traceparent
-        FROM {table} t WHERE order_id = id LIMIT 1
+        SELECT size_bytes, version, call, causation_id, traceparent
+        FROM {{table}} WHERE order_id = id LIMIT 1
     ) t ON true
 """
 _READ_COUNTERS = """
-    UNION ALL SELECT key, NULL, NULL, NULL, NULL, NULL, NULL, NULL, available
+    UNION ALL SELECT key, NULL, available, NULL, NULL, NULL, NULL, NULL, NULL
     FROM ({read}) AS counters (key, available)
 """
 _INSERT_STEPS = """
@@ -87,11 +88,13 @@ class Store(Generic[S]):
         elif order_ids:
             records = await self.database.fetch(self._read_rows, order_ids)
         rows, available = {}, {}
-        for key, state, version, call, cause, traceparent, steps, has_parked, units in records:
-            if units is not None:
-                available[key] = units
-            elif state is None:
+        for key, state, number, version, call, cause, traceparent, steps, has_parked in records:
+            if steps is None:
+                available[key] = number
+            elif version is None:
                 rows[key] = Row(self.rules.state(order_id=key), has_parked=bool(has_parked))
+            elif state is None:
+                raise OverflowError("too many large orders to read at once")  # it will be halved
             else:
                 rows[key] = Row(
                     self.parse_state(state),
@@ -101,7 +104,7 @@ class Store(Generic[S]):
                     cause,
                     traceparent,
                     bool(has_parked),
-                    len(state),
+                    size_bytes=number,
                 )
         return rows, available
 
@@ -166,6 +169,7 @@ def _patch(row: Row[S], change: Change[S]) -> dict[str, Any]:
     before = vars(change.before) if row.version else {}
     patch = {k: v for k, v in vars(row.state).items() if v is not before.get(k)}
     patch["version"] = row.version
+    patch["size_bytes"] = row.size_bytes
     patch["causation_id"] = row.causation_id
     if row.traceparent:
         patch["traceparent"] = row.traceparent
@@ -181,7 +185,7 @@ def _row_statements(table: str, state_fields: list[str]) -> tuple[str, str]:
     # Column: (the patch's key that sets it, its new value).
     columns = {
         f'"{name}"': (name, f'p."{name}"')
-        for name in [*state_fields, "call", "causation_id", "traceparent"]
+        for name in [*state_fields, "size_bytes", "call", "causation_id", "traceparent"]
         if name != "order_id"
     } | {
         "deadline_at": ("deadline_s", "now() + (patch ->> 'deadline_s')::float8 * interval '1 s'"),

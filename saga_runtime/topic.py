@@ -1,15 +1,18 @@
-"""Creates the topic so that no acknowledged event can be lost."""
+"""Creates the topic so that it cannot lose an acknowledged event, and refuses one that can."""
 
 import asyncio
+from collections.abc import Iterator, Mapping
 
 from aiokafka.admin import NewTopic
+from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from aiokafka.errors import TopicAlreadyExistsError, for_code
 from pydantic import Field
 
-from saga_runtime.errors import UserError
-from saga_runtime.kafka import TIMEOUT_S, Kafka, NoTopicError
+from saga_runtime.errors import SetupError, UserError
+from saga_runtime.kafka import TIMEOUT_S, Kafka
 from saga_runtime.settings import Environment, Settings
 
+_GIB = 2**30
 _DAY_MS = 24 * 60 * 60 * 1000
 
 
@@ -38,6 +41,38 @@ async def create_topic(env: Environment) -> bool:
         while True:  # brokers learn of a topic a moment after the controller
             try:
                 await kafka.partitions(admin)
-                return not code
-            except NoTopicError:
+                break
+            except SetupError:
                 await asyncio.sleep(0.05)
+    if code:
+        await require_safe_topic(kafka)
+    return not code
+
+
+async def require_safe_topic(kafka: Kafka) -> None:
+    async with kafka.admin() as admin, asyncio.timeout(TIMEOUT_S):
+        replicas = min(len(partition["replicas"]) for partition in await kafka.layout(admin))
+        [reply] = await admin.describe_configs(
+            [ConfigResource(ConfigResourceType.TOPIC, kafka.topic)]
+        )
+        [(code, message, _, _, entries)] = reply.resources
+        if code:
+            raise for_code(code)(message)
+    if risks := list(_risks({name: value for name, value, *_ in entries}, replicas)):
+        raise SetupError(f"the topic {kafka.topic} could lose events: {'; '.join(risks)}")
+
+
+def _risks(config: Mapping[str, str], replicas: int) -> Iterator[str]:
+    """Hosted brokers leave out the settings that they manage themselves."""
+    if "compact" in config.get("cleanup.policy", ""):
+        yield "compaction keeps only each order's last event, so set cleanup.policy=delete"
+    if 0 <= int(config.get("retention.ms", -1)) < _DAY_MS:
+        yield "retention.ms is under a day, less than a service may be down"
+    if 0 <= int(config.get("retention.bytes", -1)) < _GIB:
+        yield "retention.bytes is under 1 GiB, which a backlog can fill"
+    if replicas > 1 and config.get("unclean.leader.election.enable") == "true":
+        yield "a replica that is behind may lead, so set unclean.leader.election.enable=false"
+    copies = min(replicas, int(config.get("min.insync.replicas", replicas)))
+    if copies < 2 and config.get("flush.messages") != "1":
+        remedy = "min.insync.replicas=2" if replicas > 1 else "flush.messages=1"
+        yield f"it acknowledges what is only in one broker's memory, so set {remedy}"

@@ -12,10 +12,9 @@ from saga_runtime.decision import S
 from saga_runtime.errors import OutageError, describe
 from saga_runtime.health import Pulse
 from saga_runtime.inputs import CallResult, Delivery, Input, Parking, Request
-from saga_runtime.store import ConflictError, Store
+from saga_runtime.store import MAX_BATCH_BYTES, ConflictError, Store
 
 MAX_BATCH = 1000
-_MAX_BATCH_BYTES = 4_000_000
 _TRIES_BEFORE_PARKING = 3
 
 
@@ -66,7 +65,7 @@ class Writer(Generic[S]):
     def _next_batch(self) -> list[_Entry[S]]:
         entries: list[_Entry[S]] = []
         size_bytes = 0
-        while self._queue and len(entries) < MAX_BATCH and size_bytes < _MAX_BATCH_BYTES:
+        while self._queue and len(entries) < MAX_BATCH and size_bytes < MAX_BATCH_BYTES:
             entries.append(entry := self._queue.popleft())
             size_bytes += entry.item.size_bytes
         return entries
@@ -119,10 +118,9 @@ class Writer(Generic[S]):
         self._cache.keep(batch.rows.values())
         for listener in self.on_commit:
             listener(batch)
-        for entry in entries:
+        for entry, state in zip(entries, batch.results, strict=True):
             if entry.done and not entry.done.done():
-                row = batch.rows.get(entry.item.order_id or "")
-                entry.done.set_result(row.state if row else None)
+                entry.done.set_result(state)
 
 
 def _can_use_cached(item: Input, row: Row[S]) -> bool:

@@ -3,6 +3,7 @@
 from functools import partial
 
 from events.values import Natural
+from saga_runtime.calls import Provider
 from saga_runtime.participant import Participant
 from saga_runtime.settings import Environment, Settings
 from shipping_svc import api, storage
@@ -23,7 +24,7 @@ def build(env: Environment) -> Participant[Shipment]:
         rules,
         storage.TABLE,
         counters=None if capacity is None else storage.daily_slots(capacity),
-        perform=partial(perform, SandboxCarrier(env)),
+        provider=Provider("sandbox", partial(perform, SandboxCarrier(env))),
     )
     api.add_routes(service)
     return service

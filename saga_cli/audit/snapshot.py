@@ -66,25 +66,28 @@ _BACKLOG = """
 """
 
 
+class _Source(NamedTuple):
+    database: Database
+    connection: Connection
+    query: str
+
+    async def fetch(self, sql: str, *args: object) -> list[Record]:
+        with self.database.blamed():
+            return await self.connection.fetch(sql, *args, timeout=_TIMEOUT_S)
+
+
 class Snapshot:
-    def __init__(self, connections: list[Connection]) -> None:
-        self._connections = connections
-        services = [service for service, _ in _SOURCES]
-        self._by_service = dict(zip(services, connections, strict=True))
+    def __init__(self, sources: list[_Source]) -> None:
+        self._sources = sources
+        self._by_service = {source.database.service: source for source in sources}
 
     async def orders(self) -> AsyncIterator[list[OrderFacts]]:
         """Every id in any database, a page at a time, so memory does not grow with them."""
         after: str | None = ""
         while after is not None:
+            paging = f"WHERE order_id > $1 ORDER BY order_id LIMIT {_PAGE}"
             pages = await asyncio.gather(
-                *(
-                    connection.fetch(
-                        f"{query} WHERE order_id > $1 ORDER BY order_id LIMIT {_PAGE}",
-                        after,
-                        timeout=_TIMEOUT_S,
-                    )
-                    for connection, (_, query) in zip(self._connections, _SOURCES, strict=True)
-                )
+                *(s.fetch(f"{s.query} {paging}", after) for s in self._sources)
             )
             # Ids are collated "C", which is also how Python compares them.
             after = min((page[-1][0] for page in pages if len(page) == _PAGE), default=None)
@@ -94,25 +97,28 @@ class Snapshot:
 
     async def stock(self) -> AsyncIterator[Record]:
         inventory = self._by_service["inventory"]
-        async for row in inventory.cursor(_STOCK, prefetch=_PAGE, timeout=_TIMEOUT_S):
-            yield row
+        await inventory.fetch(f"DECLARE balances NO SCROLL CURSOR FOR {_STOCK}")
+        while page := await inventory.fetch(f"FETCH {_PAGE} FROM balances"):
+            for row in page:
+                yield row
 
     async def backlogs(self) -> dict[str, dict[str, int]]:
         return {
-            service: dict(await connection.fetchrow(_BACKLOG, timeout=_TIMEOUT_S) or {})
-            for service, connection in self._by_service.items()
+            service: dict((await source.fetch(_BACKLOG))[0])
+            for service, source in self._by_service.items()
         }
 
 
 @asynccontextmanager
 async def take_snapshot(env: Environment) -> AsyncIterator[Snapshot]:
     async with AsyncExitStack() as sessions:
-        connections = []
-        for service, _ in _SOURCES:
-            connections.append(await sessions.enter_async_context(Database(env, service).session()))
-            # The first query is what fixes the snapshot.
-            await connections[-1].execute(
-                "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL jit = off; SELECT 1",
-                timeout=_TIMEOUT_S,
+        sources = []
+        for service, query in _SOURCES:
+            database = Database(env, service)
+            source = _Source(
+                database, await sessions.enter_async_context(database.session()), query
             )
-        yield Snapshot(connections)
+            await source.fetch("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+            await source.fetch("SELECT set_config('jit', 'off', true)")  # fixes the snapshot
+            sources.append(source)
+        yield Snapshot(sources)

@@ -2,13 +2,11 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from decimal import Decimal
 from typing import NamedTuple, Self
-
-from iso4217 import Currency
 
 from saga_cli.bulk.terminal import counted
 from saga_cli.client import Json
+from saga_cli.money import money
 
 LABELS = {
     "completed": "completed",
@@ -66,10 +64,6 @@ class Tally:
             if (count := self.outcomes[outcome])
         ]
         if self.charged_minor:
-            totals = (_money(minor, code) for code, minor in sorted(self.charged_minor.items()))
+            totals = (money(minor, code) for code, minor in sorted(self.charged_minor.items()))
             lines.append(f"Charged for completed orders: {'; '.join(totals)}")
         return "\n".join(lines)
-
-
-def _money(minor: int, currency: str) -> str:
-    return f"{Decimal(minor).scaleb(-(Currency(currency).exponent or 0)):,f} {currency}"

@@ -2,7 +2,6 @@ import asyncio
 from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Annotated
 
 import typer
 
@@ -10,7 +9,7 @@ from saga_cli.audit.report import run_audit
 from saga_cli.audit.summary import summary
 from saga_cli.client import Client
 from saga_cli.console import console
-from saga_cli.scenarios.files import Scenario, load_scenarios
+from saga_cli.scenarios.files import Scenario, Wanted, load_scenarios
 from saga_cli.scenarios.runner import play_all
 from saga_cli.scenarios.stage import Stage
 from saga_cli.stack import LocalStack, run_until_signalled
@@ -21,9 +20,7 @@ app = typer.Typer()
 
 @app.command()
 def demo(
-    scenarios: Annotated[
-        list[str] | None, typer.Argument(help="Names or TOML files. By default, all built in.")
-    ] = None,
+    scenarios: Wanted = None,
 ) -> None:
     """Run the scenarios on a throw-away Postgres and Kafka, and audit the result."""
     chosen = load_scenarios(scenarios or [])

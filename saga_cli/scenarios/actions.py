@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from saga_cli.scenarios.stage import Stage
+from saga_cli.scenarios.stage import Stage, WrongOutcomeError
 from saga_cli.trace.log import Span, find_records
 from saga_runtime.kafka import Kafka
 from saga_runtime.settings import SERVICES
@@ -102,6 +102,8 @@ class Republish(Step):
     async def play(self, stage: Stage) -> None:
         kafka = Kafka(stage.env)
         found = await find_records(kafka, stage.own(self.order_id), Span(only_recent=True))
+        if not found.records:
+            raise WrongOutcomeError(f"{self.order_id} has no recent events")
         async with asyncio.timeout(60):
             async with kafka.producer() as producer:
                 for old in found.records:

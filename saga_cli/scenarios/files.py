@@ -7,6 +7,7 @@ from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import Annotated
 
+import typer
 from pydantic import BaseModel, Field, ValidationError
 
 from saga_cli.scenarios.actions import Cancel, Place, Republish, SetStock, Start, Stop
@@ -16,6 +17,10 @@ from saga_runtime.errors import UserError
 AnyStep = (
     SetStock | Place | Cancel | Stop | Start | Republish | ExpectOrder | ExpectCopies | ExpectStock
 )
+
+Wanted = Annotated[
+    list[str] | None, typer.Argument(help="Names or TOML files. By default, all that are built in.")
+]
 
 
 class Scenario(BaseModel, extra="forbid"):

@@ -2,7 +2,7 @@
 
 import asyncio
 import secrets
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from saga_cli.stack.files import building, make_private_folder, write_private
@@ -53,10 +53,12 @@ class Kafka(Process):
         directory: Path,
         properties: Mapping[str, str] | None = None,
         cluster_id: str | None = None,
+        format_options: Sequence[str] = (),
     ) -> None:
         self.directory = make_private_folder(directory)
         super().__init__("Kafka", self.directory / "kafka.log", options={"cwd": self.directory})
         self.cluster_id = cluster_id or secrets.token_urlsafe(16)
+        self._format_options = format_options
         self.port = remembered_port(self.directory / "port")
         self.controller_port = remembered_port(self.directory / "controller-port")
         self.bootstrap = f"{LOOPBACK}:{self.port}"
@@ -78,6 +80,7 @@ class Kafka(Process):
                 self._write_properties(draft)
                 tool = ["-XX:TieredStopAtLevel=1", "kafka.tools.StorageTool", "format"]
                 command = [*run, *tool, f"--cluster-id={self.cluster_id}", "-c", PROPERTIES_FILE]
+                command += self._format_options
                 await Process("Kafka's formatter", self.log_path, command, self._options).complete()
         self._write_properties(data)
         self._command = [*run, "kafka.Kafka", PROPERTIES_FILE]

@@ -104,11 +104,13 @@ def _traced(record: ConsumerRecord, seen: set[str]) -> TracedEvent:
 
 
 def masked(value: bytes | None) -> dict[str, Any] | None:
-    """An event's fields, less all of the address but its country."""
+    """An event's fields, less the payment token and all of the address but its country."""
     with suppress(ValidationError):
         data = _json_object(value or b"")
         if "ship_to" in data:
             address = data["ship_to"] if isinstance(data["ship_to"], dict) else {}
             data["ship_to"] = {k: v if k == "country" else "***" for k, v in address.items()}
+        if "payment_method" in data:
+            data["payment_method"] = "***"
         return data
     return None

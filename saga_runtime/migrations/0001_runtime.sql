@@ -3,6 +3,7 @@ CREATE TABLE saga_state (
     order_id     text COLLATE "C" PRIMARY KEY,
     escalation   text,
     version      integer     NOT NULL,
+    size_bytes   integer     NOT NULL, -- roughly; it bounds how many rows are read at once
     created_at   timestamptz NOT NULL DEFAULT now(),
     updated_at   timestamptz NOT NULL DEFAULT now(),
     deadline_at  timestamptz,
@@ -32,6 +33,7 @@ CREATE TABLE outbox (
     type         text             NOT NULL,
     source       text             NOT NULL,
     payload      json             NOT NULL,
+    size_bytes   integer GENERATED ALWAYS AS (octet_length(payload::text)) STORED,
     causation_id text,
     traceparent  text,
     created_at   timestamptz      NOT NULL DEFAULT now(),

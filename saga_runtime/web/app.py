@@ -14,10 +14,15 @@ from saga_runtime.web.problems import Problem, answer_errors_with_problems
 class Health(BaseModel):
     status: str
     loops: dict[str, str]
+    provider: str | None  # of a service that calls one
 
 
 def create_app(
-    service: str, tokens: Tokens, pulses: Sequence[Pulse], registry: CollectorRegistry
+    service: str,
+    provider: str | None,
+    tokens: Tokens,
+    pulses: Sequence[Pulse],
+    registry: CollectorRegistry,
 ) -> FastAPI:
     app = FastAPI(
         title=f"{service} service",
@@ -31,7 +36,8 @@ def create_app(
     async def health() -> Health:
         """Each loop's progress. Always 200: a restart mends no outage, and a dead loop exits."""
         loops = {pulse.loop: pulse.stall or "ok" for pulse in pulses}
-        return Health(status="ok" if set(loops.values()) == {"ok"} else "stalled", loops=loops)
+        status = "ok" if set(loops.values()) == {"ok"} else "stalled"
+        return Health(status=status, loops=loops, provider=provider)
 
     @app.get("/readyz", responses={503: {"model": Health}})
     async def readiness(response: Response) -> Health:

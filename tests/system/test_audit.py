@@ -65,6 +65,12 @@ async def test_a_planted_breach_is_caught(books, service, row, column, planted, 
     assert {breach["kind"] for breach in json.loads(done.out)["breaches"]} >= kinds
 
 
+async def test_the_database_that_fails_is_the_one_named(system):
+    await system.sql("payment", "DROP TABLE payments")
+    done = await system.saga("audit")
+    assert (done.code, done.err.split(" database")[0]) == (2, "error: the payment")
+
+
 async def test_sagas_in_flight_are_no_breach(system):
     await system.run_all(env={"SAGA_SANDBOX_LATENCY_MS": "20"})
     sku = await system.stocked(10_000)

@@ -2,6 +2,8 @@ import asyncio
 import json
 
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import TestServer
 from aiokafka.admin import RecordsToDelete
 
 from saga_cli.stack import provision
@@ -31,6 +33,25 @@ async def test_the_demo_passes_every_scenario_and_fails_on_a_wrong_outcome(tmp_p
     done = await saga("demo", wrong, env={})
     assert done.code == 1
     assert "step 2 (expect): saga is " in done.out
+
+
+async def test_scenarios_can_be_repeated_on_a_running_stack(shop, tmp_path):
+    for done in await asyncio.gather(shop.saga("scenario"), shop.saga("scenario")):
+        assert done.code == 0, done.out + done.err
+        assert "can stop a service: silent-service" in done.out
+    (wrong := tmp_path / "wrong.toml").write_text(SCENARIO + 'saga = "COMPLETED"')
+    assert (await shop.saga("scenario", wrong)).code == 1
+
+
+async def test_scenarios_refuse_a_stack_with_a_real_provider(shop):
+    async def health(_):
+        return web.json_response({"provider": "stripe"})
+
+    (app := web.Application()).router.add_get("/healthz", health)
+    async with TestServer(app) as payment:
+        done = await shop.saga("scenario", SAGA_PAYMENT_URL=str(payment.make_url("")))
+    assert done.code == 2
+    assert "provider is stripe" in done.err
 
 
 @pytest.mark.parametrize(
@@ -64,6 +85,7 @@ async def test_a_trace_is_a_timeline_that_hides_the_address(shop):
         ("order", "OrderCancelled"),
     ]
     assert "Exampl" not in text.out + data.out
+    assert "pm_card" not in text.out + data.out
 
 
 async def test_a_trace_needs_no_database(shop):

@@ -75,6 +75,23 @@ async def test_one_event_twice_in_a_batch_and_on_two_replicas_has_one_effect(sys
     assert (await system.sql("inventory", "SELECT reserved FROM stock"))[0][0] == 10
 
 
+async def test_each_request_in_a_batch_sees_the_state_after_its_own_turn(system):
+    async with replica(system) as (writer, _):
+        states = await asyncio.gather(writer.submit(Request("A", Cancel())), writer.submit(PLACE))
+    assert [state.status for state in states] == [None, "PENDING"]
+
+
+async def test_large_rows_are_read_a_few_at_a_time(system):
+    ids = [f"large-{number}" for number in range(20)]
+    async with replica(system) as (writer, store):
+        for key in ids:
+            await writer.submit(Request(key, Place(created(body(order_id=key)), ""), 900_000))
+        with pytest.raises(OverflowError):
+            await store.read(ids, [])
+        cancelled = await asyncio.gather(*(writer.submit(Request(key, Cancel())) for key in ids))
+    assert {order.status for order in cancelled} == {"CANCELLED"}
+
+
 async def test_an_event_that_a_rule_fails_on_holds_back_only_its_own_order(system):
     async with replica(system) as (writer, _):
         await writer.submit(PLACE)

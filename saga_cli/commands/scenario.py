@@ -1,0 +1,39 @@
+import asyncio
+import secrets
+from collections.abc import Sequence
+
+import typer
+
+from saga_cli.client import Client
+from saga_cli.console import console
+from saga_cli.scenarios.files import Scenario, Wanted, load_scenarios
+from saga_cli.scenarios.runner import play_all
+from saga_cli.scenarios.stage import Stage
+from saga_runtime.errors import UserError
+from saga_runtime.settings import Environment, read_environment
+
+app = typer.Typer()
+
+
+@app.command()
+def scenario(scenarios: Wanted = None) -> None:
+    """Run scenarios against a running stack that has sandbox providers."""
+    chosen = load_scenarios(scenarios or [])
+    if left_out := [each.name for each in chosen if each.needs_own_stack]:
+        print(f"Left out, as only `saga demo` can stop a service: {', '.join(left_out)}\n")
+    if len(left_out) == len(chosen):
+        raise UserError("no scenario is left to run")
+    playable = [each for each in chosen if not each.needs_own_stack]
+    raise typer.Exit(0 if asyncio.run(_play(playable, read_environment())) else 1)
+
+
+async def _play(scenarios: Sequence[Scenario], env: Environment) -> bool:
+    async with Client(env) as client:
+        for service in ("payment", "shipping"):
+            if (provider := (await client.health(service)).get("provider")) != "sandbox":
+                raise UserError(
+                    f"scenarios place orders, and the {service} service's provider is {provider},"
+                    " not the sandbox"
+                )
+        stage = Stage(env, client, suffix=f"-{secrets.token_hex(3)}")
+        return await play_all(scenarios, stage, console())

@@ -1,0 +1,138 @@
+"""Kafka over TLS with SCRAM, Postgres over TLS, and every secret in a file."""
+
+import asyncio
+import os
+import pwd
+import tempfile
+from pathlib import Path
+
+import pytest
+import trustme
+from cryptography.hazmat.primitives import serialization
+
+from saga_cli.client import Client
+from saga_cli.stack import Fleet, Kafka, Postgres, free_port, provision
+from saga_cli.stack.local import fresh_settings
+from saga_runtime.settings import SERVICES
+from tests.support.orders import body
+from tests.support.system import System, saga
+
+PASSWORD = "right-horse-battery"
+
+
+def write_certificate(authority, path):
+    """Key and chain in one file, with the key in PKCS #8, which is all that Java reads."""
+    leaf = authority.issue_cert("127.0.0.1")
+    key = serialization.load_pem_private_key(leaf.private_key_pem.bytes(), None).private_bytes(
+        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    )
+    path.write_bytes(key + leaf.cert_chain_pems[0].bytes())
+    path.chmod(0o600)
+    if os.geteuid() == 0:
+        os.chown(path, pwd.getpwnam("postgres").pw_uid, -1)
+
+
+@pytest.fixture(scope="module")
+async def secured(tmp_path_factory):
+    folder, authority, port = tmp_path_factory.mktemp("secured"), trustme.CA(), free_port()
+    authority.cert_pem.write_to_path(ca := folder / "ca.pem")
+    trustme.CA().cert_pem.write_to_path(folder / "other-ca.pem")
+    with tempfile.NamedTemporaryFile() as certificate:  # where Postgres's user can reach it
+        write_certificate(authority, Path(certificate.name))
+        tls = {"ssl": "on", "ssl_cert_file": certificate.name, "ssl_key_file": certificate.name}
+        postgres = Postgres(folder / "postgres", tls)
+        user = f"SCRAM-SHA-512=[name=saga,password={PASSWORD}]"
+        kafka = Kafka(folder / "kafka", format_options=["--add-scram", user])
+        for name in ("listeners", "advertised.listeners"):
+            kafka.properties[name] += f",SASL_SSL://127.0.0.1:{port}"
+        kafka.properties |= {
+            "listener.security.protocol.map": (
+                "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_SSL:SASL_SSL"
+            ),
+            "sasl.enabled.mechanisms": "SCRAM-SHA-512",
+            "listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config": (
+                "org.apache.kafka.common.security.scram.ScramLoginModule required;"
+            ),
+            "auto.create.topics.enable": "true",  # as most real brokers have it
+            "ssl.keystore.type": "PEM",
+            "ssl.keystore.location": certificate.name,
+        }
+        async with postgres, kafka:
+            admin = postgres.admin_dsn.replace("disable", f"verify-full&sslrootcert={ca}")
+            env = fresh_settings()
+            secrets = await provision(admin, SERVICES) | {"SAGA_KAFKA_PASSWORD": PASSWORD}
+            secrets |= {name: env.pop(name) for name in ("SAGA_API_TOKEN", "SAGA_ADMIN_TOKEN")}
+            for name, secret in secrets.items():
+                (folder / name).write_text(secret + "\n")
+                env[f"{name}_FILE"] = str(folder / name)
+            env |= {
+                "SAGA_KAFKA_BOOTSTRAP": f"127.0.0.1:{port}",
+                "SAGA_KAFKA_USERNAME": "saga",
+                "SAGA_KAFKA_CA_FILE": str(ca),
+            }
+            migrated = await saga("migrate", env=env)
+            assert migrated.code == 0, migrated.err
+            yield env
+
+
+async def test_a_checkout_completes(secured, tmp_path):
+    async with Fleet(secured, tmp_path) as fleet, Client(secured) as client:
+        system = System(secured, fleet, client)
+        services = await system.run_all()
+        order = await client.place(body(await system.stocked()), wait_s=30)
+        assert order["saga"] == "COMPLETED"
+        assert len(await system.event_types(order["order_id"])) == 8
+        encrypted = await system.sql(
+            "order",
+            "SELECT ssl FROM pg_stat_ssl JOIN pg_stat_activity USING (pid) WHERE usename = user",
+        )
+    assert {row[0] for row in encrypted} == {True}
+    assert PASSWORD not in services.output()
+
+
+async def test_a_mistyped_topic_is_reported_and_not_created(secured):
+    for _ in range(2):
+        done = await saga("run", "order", env=secured | {"SAGA_TOPIC": "mistyped"})
+        assert "the topic mistyped does not exist" in done.err
+
+
+async def refusals(env):
+    commands = (["migrate"], ["run", "order"])
+    for done in await asyncio.gather(*(saga(*command, env=env) for command in commands)):
+        assert done.code == 2
+        assert "horse" not in done.out + done.err
+        assert "Traceback" not in done.err
+        yield done.err
+
+
+async def test_a_wrong_kafka_password_is_named_and_not_shown(secured):
+    wrong = {"SAGA_KAFKA_PASSWORD_FILE": "", "SAGA_KAFKA_PASSWORD": "wrong-horse"}
+    async for message in refusals(secured | wrong):
+        assert "Kafka refused the SAGA_KAFKA_* settings" in message
+        assert "invalid credentials" in message
+
+
+async def test_a_broker_that_the_ca_did_not_sign_is_refused(secured):
+    other = secured["SAGA_KAFKA_CA_FILE"].replace("ca.pem", "other-ca.pem")
+    async for message in refusals(secured | {"SAGA_KAFKA_CA_FILE": other}):
+        assert "certificate verify failed" in message
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "cause"),
+    [
+        ("@", "-horse@", "password authentication failed"),
+        ("ca.pem", "other-ca.pem", "certificate verify failed"),
+        ("ca.pem", "missing.pem", "No such file"),
+    ],
+)
+async def test_a_dsn_that_postgres_refuses_is_named_and_not_shown(secured, right, wrong, cause):
+    dsn = Path(secured["SAGA_ORDER_DSN_FILE"]).read_text().strip().replace(right, wrong)
+    async for message in refusals(secured | {"SAGA_ORDER_DSN_FILE": "", "SAGA_ORDER_DSN": dsn}):
+        assert "SAGA_ORDER_DSN is refused" in message
+        assert cause in message
+
+
+async def test_a_secret_put_where_its_path_belongs_is_not_shown(secured):
+    async for message in refusals(secured | {"SAGA_KAFKA_PASSWORD_FILE": PASSWORD}):
+        assert "SAGA_KAFKA_PASSWORD_FILE cannot be read" in message
