@@ -65,6 +65,10 @@ class OrderCancelled(Verdict, Setback):
     """The order will never be confirmed: every participant undoes what it did."""
 
 
+class OrderAbandoned(Verdict, Setback):
+    """A confirmed order will never be shipped: it is refunded and restocked."""
+
+
 class StockReserved(Event):
     """Every line of the order is held."""
 
@@ -132,6 +136,10 @@ class ShipmentDispatched(Event):
     """The label is bought, which cannot be undone."""
 
     tracking_code: Text
+
+
+class ShipmentAbandoned(Setback):
+    """An operator gave up on a shipment whose label the carrier refuses."""
 
 
 class StepSkipped(Event):

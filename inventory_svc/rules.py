@@ -4,6 +4,8 @@ from dataclasses import replace
 from typing import Never
 
 from events import (
+    Event,
+    OrderAbandoned,
     OrderCancelled,
     OrderConfirmed,
     OrderCreated,
@@ -23,6 +25,7 @@ from saga_runtime.decision import (
     Decision,
     give_back,
     overdue_after_s,
+    restore,
     take,
     use_up,
 )
@@ -59,6 +62,8 @@ def sell(event: OrderConfirmed, hold: Hold) -> Decision[Hold, StockCommitted]:
     if hold.status is Status.PENDING:
         hold = replace(hold, status=Status.RESERVED, escalation=None)
         return Decision(hold, StockCommitted(order_id=hold.order_id), adjust=use_up(hold.cart))
+    if hold.status is Status.RESTOCKED:
+        return Decision(hold)
     if hold.status is not Status.RESERVED:
         return Decision(replace(hold, escalation="the order is confirmed, but no stock is held"))
     if event.wants_answer:
@@ -80,7 +85,17 @@ def release(
             return Decision(hold, _undone(hold), adjust=give_back(hold.cart))
         case Status.RESERVED:
             return Decision(replace(hold, escalation="the order is undone, but its stock is sold"))
-    return Decision(hold, _undone(hold, event.attempt)) if event.wants_answer else Decision(hold)
+    return _answer(event, hold)
+
+
+@rules.on()
+def restock(event: OrderAbandoned, hold: Hold) -> Decision[Hold, Undone]:
+    if hold.status not in (Status.PENDING, Status.RESERVED):
+        return _answer(event, hold)
+    put_back = give_back if hold.status is Status.PENDING else restore
+    why = event.unwinding.then("stock_released")
+    hold = replace(hold, status=Status.RESTOCKED, unwinding=why, escalation=None)
+    return Decision(hold, _undone(hold), adjust=put_back(hold.cart))
 
 
 @rules.on()
@@ -91,11 +106,15 @@ def escalate(_: DeadlinePassed, hold: Hold) -> Decision[Hold, Never]:
     return Decision(replace(hold, escalation="stock is held past the order's deadline"))
 
 
+def _answer(event: Event, hold: Hold) -> Decision[Hold, Undone]:
+    return Decision(hold, _undone(hold, event.attempt)) if event.wants_answer else Decision(hold)
+
+
 def _undone(hold: Hold, attempt: int = 0) -> Undone:
     order_id, why = hold.order_id, hold.unwinding
     if not why:
         return StepSkipped(order_id=order_id, attempt=attempt, participant="inventory")
-    if hold.status is Status.RELEASED:
+    if hold.status is not Status.REFUSED:
         return StockReleased(order_id=order_id, attempt=attempt, unwinding=why)
     return StockReservationFailed(
         order_id=order_id, attempt=attempt, unwinding=why, short=hold.short

@@ -13,6 +13,7 @@ class Status(StrEnum):
     PENDING = "PENDING"  # the semantic lock: held, and not yet sold
     RESERVED = "RESERVED"  # sold
     RELEASED = "RELEASED"
+    RESTOCKED = "RESTOCKED"  # the order was confirmed, then abandoned
     REFUSED = "REFUSED"
     SKIPPED = "SKIPPED"  # the undo came first, and blocks the step
 

@@ -6,6 +6,7 @@ from typing import Never
 from events import (
     CourierReleased,
     CourierUnavailable,
+    OrderAbandoned,
     OrderCancelled,
     OrderConfirmed,
     OrderCreated,
@@ -14,6 +15,7 @@ from events import (
     PaymentRefunded,
     PaymentVoided,
     Setback,
+    ShipmentAbandoned,
     ShipmentDispatched,
     StepSkipped,
     StockCommitted,
@@ -23,10 +25,12 @@ from events import (
 )
 from order_svc.state import Cancel, Order, Place, Saga, Status
 from saga_runtime.decision import DeadlinePassed, Decision, doubling_s
+from saga_runtime.resolutions import Retry
 from saga_runtime.rulebook import Rulebook
 
 rules = Rulebook("order", Order)
 
+AnyVerdict = OrderConfirmed | OrderCancelled | OrderAbandoned
 PARTICIPANTS = ("inventory", "payment", "shipping")
 _FIRST_REPEAT_S = 10
 _REPEATS_BEFORE_ESCALATING = 3
@@ -34,7 +38,7 @@ _REPEATS_BEFORE_ESCALATING = 3
 
 @rules.on()
 def place(request: Place, order: Order) -> Decision[Order, OrderCreated]:
-    if order.status:
+    if order.status or not request.has_room:
         return Decision(order)
     created = request.created
     order = Order(
@@ -89,7 +93,7 @@ def note_shipping_undone(
 
 @rules.on()
 def note_stock_sold(_: StockCommitted, order: Order) -> Decision[Order, Never]:
-    return Decision(_closed(order, "inventory"))
+    return Decision(order if order.is_abandoned else _closed(order, "inventory"))
 
 
 @rules.on()
@@ -98,28 +102,41 @@ def note_dispatched(_: ShipmentDispatched, order: Order) -> Decision[Order, Neve
 
 
 @rules.on()
+def abandon(event: ShipmentAbandoned, order: Order) -> Decision[Order, OrderAbandoned]:
+    if _known(order).status is not Status.CONFIRMED or order.is_abandoned or not order.is_open:
+        return Decision(order)
+    order = replace(
+        order,
+        unwinding=event.unwinding,
+        awaiting=("inventory", "payment"),
+        repeats=0,
+        escalation=None,
+    )
+    verdict = OrderAbandoned(order_id=order.order_id, unwinding=event.unwinding)
+    return Decision(order, verdict, deadline_s=_next_repeat_s(order))
+
+
+@rules.on()
 def note_skipped(event: StepSkipped, order: Order) -> Decision[Order, Never]:
     return Decision(_closed(order, event.participant))
 
 
 @rules.on()
-def time_out_or_repeat(
-    _: DeadlinePassed, order: Order
-) -> Decision[Order, OrderCancelled | OrderConfirmed]:
+def time_out_or_repeat(_: DeadlinePassed, order: Order) -> Decision[Order, AnyVerdict]:
     if order.status is Status.PENDING:
         return _cancel(order, Unwinding(reason=f"timed out after {order.timeout_s:g} s"))
-    if not order.is_open:
+    return repeat(Retry(), order)
+
+
+@rules.on()
+def repeat(_: Retry, order: Order) -> Decision[Order, AnyVerdict]:
+    """Participants answer a repeated verdict with their closing fact, which heals a lost event."""
+    if order.status in (None, Status.PENDING) or not order.is_open:
         return Decision(order)
-    # Participants answer a repeated verdict with their closing fact, which heals any lost event.
     order = replace(order, repeats=order.repeats + 1)
     if order.repeats > _REPEATS_BEFORE_ESCALATING:
         order = replace(order, escalation=f"not closed by {' or '.join(order.awaiting)}")
-    verdict = (
-        OrderConfirmed(order_id=order.order_id, attempt=order.repeats)
-        if order.status is Status.CONFIRMED
-        else _cancellation(order)
-    )
-    return Decision(order, verdict, deadline_s=_next_repeat_s(order))
+    return Decision(order, _verdict(order), deadline_s=_next_repeat_s(order))
 
 
 def _cancel(order: Order, why: Unwinding) -> Decision[Order, OrderCancelled]:
@@ -128,18 +145,23 @@ def _cancel(order: Order, why: Unwinding) -> Decision[Order, OrderCancelled]:
     unwinding = (order.unwinding or why).then("order_cancelled")
     order = _ended_if_all_closed(replace(order, status=Status.CANCELLED, unwinding=unwinding))
     repeat_s = _next_repeat_s(order) if order.is_open else None
-    return Decision(order, _cancellation(order), deadline_s=repeat_s)
+    verdict = OrderCancelled(order_id=order.order_id, unwinding=unwinding)
+    return Decision(order, verdict, deadline_s=repeat_s)
 
 
-def _cancellation(order: Order) -> OrderCancelled:
-    assert order.unwinding
-    return OrderCancelled(order_id=order.order_id, attempt=order.repeats, unwinding=order.unwinding)
+def _verdict(order: Order) -> AnyVerdict:
+    if not order.unwinding:
+        return OrderConfirmed(order_id=order.order_id, attempt=order.repeats)
+    verdict = OrderAbandoned if order.is_abandoned else OrderCancelled
+    return verdict(order_id=order.order_id, attempt=order.repeats, unwinding=order.unwinding)
 
 
 def _told(order: Order, event: Setback) -> Order:
     """The first cause stands, and every undo is added to its story."""
     if not order.is_open:
         return order
+    if order.status is Status.CONFIRMED and not order.is_abandoned:
+        raise ValueError("a step of a confirmed order was undone")  # parked, for an operator
     story = order.unwinding.then(*event.unwinding.undone) if order.unwinding else event.unwinding
     return replace(order, unwinding=story)
 
@@ -153,7 +175,7 @@ def _ended_if_all_closed(order: Order) -> Order:
     if order.awaiting or order.status is Status.PENDING:
         return order
     ending = Saga.COMPLETED if order.status is Status.CONFIRMED else Saga.FAILED
-    return replace(order, saga=ending, escalation=None)
+    return replace(order, saga=Saga.ABANDONED if order.is_abandoned else ending, escalation=None)
 
 
 def _next_repeat_s(order: Order) -> float:

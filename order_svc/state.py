@@ -17,6 +17,7 @@ class Saga(StrEnum):
     RUNNING = "RUNNING"
     COMPLETED = "COMPLETED"
     FAILED = "FAILED"
+    ABANDONED = "ABANDONED"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,12 +38,17 @@ class Order(State):
     def is_open(self) -> bool:
         return self.saga is Saga.RUNNING
 
+    @property
+    def is_abandoned(self) -> bool:
+        return self.status is Status.CONFIRMED and self.unwinding is not None
+
 
 @dataclass(frozen=True)
 class Place:
     created: OrderCreated
     fingerprint: str  # of the request, to tell a retry from another order with the same id
     size_bytes: int = 0
+    has_room: bool = True  # without room, a retry is still answered
 
 
 @dataclass(frozen=True)

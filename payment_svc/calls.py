@@ -1,6 +1,6 @@
-"""What the rules can ask of a gateway, and every final answer that it can give."""
+"""What the rules can ask of a gateway, and every answer that it can give."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from saga_runtime.decision import Call, Refusal
 
@@ -26,6 +26,15 @@ class Authorized:
     reference: str | None
 
 
+@dataclass(frozen=True)
+class AuthorizationPending:
+    """Not final: store this, and ask again. A `client_secret` means that the customer must act."""
+
+    reference: str
+    client_secret: str | None = field(default=None, repr=False)
+    wait_s: float = 0
+
+
 class Declined(Refusal):
     pass
 
@@ -42,6 +51,13 @@ class CaptureRefused(Refusal):
 @dataclass(frozen=True)
 class Undone:
     """The void or the refund is final."""
+
+
+@dataclass(frozen=True)
+class UndoPending:
+    """Not final: the gateway has taken it on, and it may yet fail."""
+
+    wait_s: float
 
 
 class UndoRefused(Refusal):

@@ -3,6 +3,7 @@
 from typing import Protocol
 
 from payment_svc.calls import (
+    AuthorizationPending,
     Authorize,
     Authorized,
     Capture,
@@ -10,34 +11,42 @@ from payment_svc.calls import (
     CaptureRefused,
     Declined,
     Undone,
+    UndoPending,
     UndoRefused,
     Void,
 )
 from payment_svc.state import Payment
-from saga_runtime.decision import Call
+from saga_runtime.decision import Call, CallContext
 
 
 class Gateway(Protocol):
-    """Each method returns a final answer, or raises if the outcome is unknown.
+    """Each method returns an answer, or raises if the outcome is unknown.
 
-    It is then called again with the same `key`, perhaps days later, and must act only once.
+    It is then called again with the same key, perhaps days later, and must act only once.
     """
 
-    async def authorize(self, payment: Payment, key: str) -> Authorized | Declined: ...
-    async def capture(self, payment: Payment, key: str) -> Captured | CaptureRefused: ...
-    async def void(self, payment: Payment, key: str) -> Undone | UndoRefused: ...
-    async def refund(self, payment: Payment, key: str) -> Undone | UndoRefused: ...
+    async def authorize(
+        self, payment: Payment, request: CallContext
+    ) -> Authorized | AuthorizationPending | Declined: ...
+    async def capture(
+        self, payment: Payment, request: CallContext
+    ) -> Captured | CaptureRefused: ...
+    async def void(
+        self, payment: Payment, request: CallContext
+    ) -> Undone | UndoPending | UndoRefused: ...
+    async def refund(
+        self, payment: Payment, request: CallContext
+    ) -> Undone | UndoPending | UndoRefused: ...
 
 
-async def perform(gateway: Gateway, call: Call, payment: Payment) -> object:
-    key = call.key(payment.order_id)
+async def perform(gateway: Gateway, call: Call, payment: Payment, request: CallContext) -> object:
     is_free = payment.amount_minor == 0  # gateways refuse an amount of zero
     match call:
         case Authorize():
-            return Authorized(None) if is_free else await gateway.authorize(payment, key)
+            return Authorized(None) if is_free else await gateway.authorize(payment, request)
         case Capture():
-            return Captured() if is_free else await gateway.capture(payment, key)
+            return Captured() if is_free else await gateway.capture(payment, request)
         case Void():
-            return Undone() if is_free else await gateway.void(payment, key)
+            return Undone() if is_free else await gateway.void(payment, request)
         case _:
-            return Undone() if is_free else await gateway.refund(payment, key)
+            return Undone() if is_free else await gateway.refund(payment, request)

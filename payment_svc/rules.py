@@ -7,6 +7,7 @@ from events import (
     CourierBooked,
     CourierReleased,
     CourierUnavailable,
+    OrderAbandoned,
     OrderCancelled,
     OrderCreated,
     PaymentAuthorized,
@@ -20,6 +21,7 @@ from events import (
     Unwinding,
 )
 from payment_svc.calls import (
+    AuthorizationPending,
     Authorize,
     Authorized,
     Capture,
@@ -28,11 +30,13 @@ from payment_svc.calls import (
     Declined,
     Refund,
     Undone,
+    UndoPending,
     UndoRefused,
     Void,
 )
-from payment_svc.state import UNDONE, Payment, Status
+from payment_svc.state import UNDO_FAILED, UNDONE, Payment, Status
 from saga_runtime.decision import DeadlinePassed, Decision, doubling_s, overdue_after_s
+from saga_runtime.resolutions import MarkDone, Retry
 from saga_runtime.rulebook import Rulebook
 
 rules = Rulebook("payment", Payment)
@@ -63,8 +67,22 @@ def authorize(_: StockReserved, payment: Payment) -> Decision[Payment, Authorize
 
 
 @rules.on()
+def authorization_pending(
+    result: AuthorizationPending, payment: Payment
+) -> Decision[Payment, Authorize | Void]:
+    payment = replace(payment, reference=payment.reference or result.reference)
+    if payment.unwinding:  # a void is final, so a request that lands late can hold nothing
+        return _void(replace(payment, client_secret=None))
+    status = Status.REQUIRES_ACTION if result.client_secret else Status.AUTHORIZING
+    payment = replace(payment, status=status, client_secret=result.client_secret)
+    return Decision(payment, Authorize(wait_s=result.wait_s))
+
+
+@rules.on()
 def authorized(result: Authorized, payment: Payment) -> Decision[Payment, PaymentAuthorized | Void]:
-    payment = replace(payment, status=Status.AUTHORIZED, reference=result.reference)
+    payment = replace(
+        payment, status=Status.AUTHORIZED, reference=result.reference, client_secret=None
+    )
     if payment.unwinding:
         return _void(payment)
     event = PaymentAuthorized(
@@ -76,7 +94,7 @@ def authorized(result: Authorized, payment: Payment) -> Decision[Payment, Paymen
 @rules.on()
 def declined(result: Declined, payment: Payment) -> Decision[Payment, PaymentDeclined]:
     why = Unwinding(failed_step="payment", reason=result.reason)
-    payment = replace(payment, status=Status.DECLINED, unwinding=why)
+    payment = replace(payment, status=Status.DECLINED, unwinding=why, client_secret=None)
     return Decision(payment, PaymentDeclined(order_id=payment.order_id, unwinding=why))
 
 
@@ -110,7 +128,7 @@ def capture_refused(
 
 @rules.on()
 def undo(
-    event: CourierUnavailable | CourierReleased | OrderCancelled, payment: Payment
+    event: CourierUnavailable | CourierReleased | OrderCancelled | OrderAbandoned, payment: Payment
 ) -> Decision[Payment, Void | Refund | Closing]:
     if payment.status in UNDONE:
         if event.wants_answer:
@@ -133,12 +151,18 @@ def undo(
 @rules.on()
 def undone(_: Undone, payment: Payment) -> Decision[Payment, Closing]:
     assert payment.unwinding
-    if payment.status is Status.VOIDING:
+    if payment.status in (Status.VOIDING, Status.VOID_FAILED):
         status, why = Status.VOIDED, payment.unwinding.then("payment_voided")
     else:
         status, why = Status.REFUNDED, payment.unwinding.then("payment_refunded")
     payment = replace(payment, status=status, unwinding=why, escalation=None)
     return Decision(payment, _closing(payment))
+
+
+@rules.on()
+def undo_pending(result: UndoPending, payment: Payment) -> Decision[Payment, Void | Refund]:
+    call = Void if payment.status is Status.VOIDING else Refund
+    return Decision(payment, call(payment.undo_attempt, result.wait_s))
 
 
 @rules.on()
@@ -156,14 +180,26 @@ def undo_refused(result: UndoRefused, payment: Payment) -> Decision[Payment, Nev
 
 @rules.on()
 def retry_or_escalate(_: DeadlinePassed, payment: Payment) -> Decision[Payment, Void | Refund]:
-    if payment.status is Status.VOID_FAILED:
-        return _void(payment)
-    if payment.status is Status.REFUND_FAILED:
-        return _refund(payment)
-    if not payment.is_open:
-        return Decision(payment)
+    if payment.status in UNDO_FAILED or not payment.is_open:
+        return retry(Retry(), payment)
+    if payment.unwinding:
+        return Decision(payment)  # it is being undone already
     # Never a void: only the order service may decide that the order is off.
     return Decision(replace(payment, escalation="money is held past the order's deadline"))
+
+
+@rules.on()
+def retry(_: Retry, payment: Payment) -> Decision[Payment, Void | Refund]:
+    if payment.status is Status.VOID_FAILED:
+        return _void(payment)
+    return _refund(payment) if payment.status is Status.REFUND_FAILED else Decision(payment)
+
+
+@rules.on()
+def mark_undone(_: MarkDone, payment: Payment) -> Decision[Payment, Closing]:
+    if payment.status not in UNDO_FAILED:
+        return Decision(payment)
+    return undone(Undone(), replace(payment, is_done_by_hand=True))
 
 
 def _authorize_when_ready(payment: Payment) -> Decision[Payment, Authorize]:

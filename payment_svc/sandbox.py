@@ -4,6 +4,7 @@ import asyncio
 
 from payment_svc.calls import Authorized, Captured, CaptureRefused, Declined, Undone
 from payment_svc.state import Payment
+from saga_runtime.decision import CallContext
 from saga_runtime.sandbox import Sandbox
 from saga_runtime.settings import Environment
 
@@ -15,23 +16,24 @@ class SandboxGateway(Sandbox):
     def __init__(self, env: Environment) -> None:
         super().__init__(env, "using the sandbox payment gateway: no money moves")
 
-    async def authorize(self, payment: Payment, key: str) -> Authorized | Declined:
+    async def authorize(self, payment: Payment, request: CallContext) -> Authorized | Declined:
         await self._travel()
         if payment.amount_minor > _FRAUD_LIMIT_MINOR:
             return Declined(f"over the fraud limit of {_FRAUD_LIMIT_MINOR:,} minor units")
         if payment.payment_method == "pm_card_declined":
             return Declined("the card was declined")
-        return Authorized(f"sandbox_{self._id_for(key)}")
+        return Authorized(f"sandbox_{self._id_for(request)}")
 
-    async def capture(self, payment: Payment, key: str) -> Captured | CaptureRefused:
+    async def capture(self, payment: Payment, request: CallContext) -> Captured | CaptureRefused:
         await self._travel()
         if payment.payment_method == "pm_capture_fails":
             return CaptureRefused("the issuer refused the capture")
+        self._enter_in_ledger(request, payment.order_id)
         if payment.payment_method == "pm_capture_slow":
             await asyncio.sleep(_SLOW_CAPTURE_S)
         return Captured()
 
-    async def void(self, payment: Payment, key: str) -> Undone:
+    async def void(self, payment: Payment, request: CallContext) -> Undone:
         await self._travel()
         return Undone()
 

@@ -1,6 +1,6 @@
 """An order's payment."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 from events import Unwinding
@@ -10,6 +10,7 @@ from saga_runtime.decision import State
 class Status(StrEnum):
     NEW = "NEW"
     AUTHORIZING = "AUTHORIZING"
+    REQUIRES_ACTION = "REQUIRES_ACTION"  # by the customer, for 3-D Secure
     AUTHORIZED = "AUTHORIZED"
     CAPTURING = "CAPTURING"
     CAPTURE_FAILED = "CAPTURE_FAILED"
@@ -24,6 +25,7 @@ class Status(StrEnum):
     SKIPPED = "SKIPPED"  # the undo came first, and blocks the step
 
 
+UNDO_FAILED = frozenset({Status.VOID_FAILED, Status.REFUND_FAILED})
 UNDONE = frozenset({Status.DECLINED, Status.VOIDED, Status.REFUNDED, Status.SKIPPED})
 
 
@@ -36,9 +38,11 @@ class Payment(State):
     timeout_s: float = 0
     is_stock_held: bool = False
     reference: str | None = None  # the gateway's id for it
+    client_secret: str | None = field(default=None, repr=False)
     # Set while a call is unsettled, this means that its result must be undone.
     unwinding: Unwinding | None = None
     undo_attempt: int = 0
+    is_done_by_hand: bool = False
 
     @property
     def is_open(self) -> bool:

@@ -10,7 +10,7 @@ from typing import Generic, NoReturn
 import asyncpg
 
 from saga_runtime.batch import Batch
-from saga_runtime.decision import Call, S
+from saga_runtime.decision import Call, CallContext, S
 from saga_runtime.errors import describe
 from saga_runtime.health import Pulse, backoff_s
 from saga_runtime.inputs import CallResult
@@ -49,7 +49,7 @@ _POSTPONE = """
 class Provider(Generic[S]):
     name: str
     # Returns the call's final outcome, or raises if that is unknown. It must be safe to repeat.
-    perform: Callable[[Call, S], Awaitable[object]]
+    perform: Callable[[Call, S, CallContext], Awaitable[object]]
 
 
 @dataclass(slots=True)
@@ -58,6 +58,7 @@ class _Flight(Generic[S]):
     call: Call
     size_bytes: int
     tries: int = 0
+    is_repeat: bool = False
     error: str | None = None
     started_at: float = field(default_factory=time.monotonic)
 
@@ -85,8 +86,9 @@ class Caller(Generic[S]):
 
     def _start_committed(self, batch: Batch[S]) -> None:
         for order_id, change in batch.changes.items():
-            if change.call_changed and (call := (row := batch.rows[order_id]).call):
-                self._start(_Flight(row.state, call, row.size_bytes))
+            row = batch.rows[order_id]
+            if change.call_changed and row.call and not row.call.wait_s:
+                self._start(_Flight(row.state, row.call, row.size_bytes))
 
     def _start(self, flight: _Flight[S]) -> None:
         if self._room_bytes > 0 and not self._is_stopping:
@@ -97,9 +99,10 @@ class Caller(Generic[S]):
 
     async def _fly(self, flight: _Flight[S]) -> None:
         order_id = flight.state.order_id
+        request = CallContext(flight.call.key(order_id), flight.is_repeat)
         try:
             async with asyncio.timeout(_CALL_TIMEOUT_S):
-                outcome = await self._perform(flight.call, flight.state)
+                outcome = await self._perform(flight.call, flight.state, request)
             await self._writer.submit(CallResult(order_id, outcome, flight.call))
         except Exception as error:
             flight.error = describe(error)
@@ -122,7 +125,7 @@ class Caller(Generic[S]):
         claimed = await self._fetch(_CLAIM, self._room_bytes)
         for stored, call, size_bytes, tries in claimed:
             state = self._store.parse_state(stored)
-            flight = _Flight(state, self._store.rules.parse_call(call), size_bytes, tries)
+            flight = _Flight(state, self._store.rules.parse_call(call), size_bytes, tries, True)
             ours = self._flights.get(flight.state.order_id)
             if not ours or ours.error or ours.call != flight.call:
                 self._start(flight)

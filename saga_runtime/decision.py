@@ -1,7 +1,7 @@
 """The vocabulary of rules: what they are given, and what they give back."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Generic, NamedTuple, TypeVar
 
 from events import Event
@@ -31,6 +31,7 @@ class Call:
 
     # Raised only after a final refusal: an unknown outcome must be settled under the same key.
     attempt: int = 0
+    wait_s: float = field(default=0, compare=False)  # before it is made
 
     def __str__(self) -> str:
         return f"{type(self).__name__}#{self.attempt}"
@@ -38,6 +39,11 @@ class Call:
     def key(self, order_id: str) -> str:
         """The idempotency key."""
         return f"{order_id}/{self}"
+
+
+class CallContext(NamedTuple):
+    key: str
+    is_repeat: bool  # whether an earlier try may have reached the provider
 
 
 @dataclass(frozen=True)
@@ -77,6 +83,11 @@ def give_back(units: Mapping[str, int]) -> Adjustment:
 
 def use_up(units: Mapping[str, int]) -> Adjustment:
     return Adjustment(units, -1, -1)
+
+
+def restore(units: Mapping[str, int]) -> Adjustment:
+    """Undoes `use_up`."""
+    return Adjustment(units, 0, +1)
 
 
 S = TypeVar("S", bound=State)

@@ -175,6 +175,7 @@ def _patch(row: Row[S], change: Change[S]) -> dict[str, Any]:
         patch["traceparent"] = row.traceparent
     if change.call_changed:
         patch["call"] = row.call and str(row.call)
+        patch["call_in_s"] = row.call and (row.call.wait_s or CALL_LEASE_S)
     if change.deadline_changed:
         patch["deadline_s"] = change.deadline_s
     return patch
@@ -189,10 +190,7 @@ def _row_statements(table: str, state_fields: list[str]) -> tuple[str, str]:
         if name != "order_id"
     } | {
         "deadline_at": ("deadline_s", "now() + (patch ->> 'deadline_s')::float8 * interval '1 s'"),
-        "call_due_at": (
-            "call",
-            f"CASE WHEN p.call IS NOT NULL THEN now() + interval '{CALL_LEASE_S} s' END",
-        ),
+        "call_due_at": ("call", "now() + (patch ->> 'call_in_s')::float8 * interval '1 s'"),
         "call_tries": ("call", "0"),
         "call_error": ("call", "NULL"),
     }

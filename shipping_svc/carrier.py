@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from saga_runtime.decision import Call
+from saga_runtime.decision import Call, CallContext
 from shipping_svc.calls import (
     Book,
     Booked,
@@ -18,20 +18,21 @@ from shipping_svc.state import Shipment
 class Carrier(Protocol):
     """Each method returns a final answer, or raises if the outcome is unknown.
 
-    It is then called again with the same `key`, perhaps days later, and must act only once.
+    It is then called again with the same key, perhaps days later, and must act only once.
     """
 
-    async def book(self, shipment: Shipment, key: str) -> Booked | BookingRefused: ...
-    async def release(self, shipment: Shipment, key: str) -> Released: ...
-    async def buy_label(self, shipment: Shipment, key: str) -> LabelBought | LabelRefused: ...
+    async def book(self, shipment: Shipment, request: CallContext) -> Booked | BookingRefused: ...
+    async def release(self, shipment: Shipment, request: CallContext) -> Released: ...
+    async def buy_label(
+        self, shipment: Shipment, request: CallContext
+    ) -> LabelBought | LabelRefused: ...
 
 
-async def perform(carrier: Carrier, call: Call, shipment: Shipment) -> object:
-    key = call.key(shipment.order_id)
+async def perform(carrier: Carrier, call: Call, shipment: Shipment, request: CallContext) -> object:
     match call:
         case Book():
-            return await carrier.book(shipment, key)
+            return await carrier.book(shipment, request)
         case Release():
-            return await carrier.release(shipment, key)
+            return await carrier.release(shipment, request)
         case _:
-            return await carrier.buy_label(shipment, key)
+            return await carrier.buy_label(shipment, request)

@@ -12,6 +12,7 @@ from events import (
     OrderCreated,
     PaymentAuthorized,
     PaymentCaptureFailed,
+    ShipmentAbandoned,
     ShipmentDispatched,
     StepSkipped,
     Unwinding,
@@ -25,6 +26,7 @@ from saga_runtime.decision import (
     overdue_after_s,
     take,
 )
+from saga_runtime.resolutions import Abandon, MarkDone, Retry
 from saga_runtime.rulebook import Rulebook
 from shipping_svc.calls import (
     Book,
@@ -36,7 +38,7 @@ from shipping_svc.calls import (
     Release,
     Released,
 )
-from shipping_svc.state import UNDONE, Shipment, Status
+from shipping_svc.state import CONFIRMED, UNDONE, Shipment, Status
 
 rules = Rulebook("shipping", Shipment)
 
@@ -74,7 +76,11 @@ def book(
 
 
 @rules.on()
-def booked(result: Booked, shipment: Shipment) -> Decision[Shipment, CourierBooked | Release]:
+def booked(
+    result: Booked, shipment: Shipment
+) -> Decision[Shipment, CourierBooked | Release | BuyLabel]:
+    if shipment.status is Status.REBOOKING:
+        return _buy_label(replace(shipment, reference=result.reference, is_readdressed=False))
     if shipment.unwinding:
         return _release(replace(shipment, reference=result.reference))
     return Decision(
@@ -88,20 +94,24 @@ def booked(result: Booked, shipment: Shipment) -> Decision[Shipment, CourierBook
 def booking_refused(
     result: BookingRefused, shipment: Shipment
 ) -> Decision[Shipment, CourierUnavailable]:
+    if shipment.status is Status.REBOOKING:
+        return label_refused(LabelRefused(result.reason), shipment)
     return _refuse(shipment, result.reason)
 
 
 @rules.on()
 def dispatch(
     event: OrderConfirmed, shipment: Shipment
-) -> Decision[Shipment, BuyLabel | ShipmentDispatched]:
+) -> Decision[Shipment, BuyLabel | ShipmentDispatched | ShipmentAbandoned]:
     match shipment.status:
         case Status.BOOKED:
             return _buy_label(shipment)
         case Status.DISPATCHED if event.wants_answer:
             return Decision(shipment, _dispatched(shipment, event.attempt))
-        case Status.DISPATCHING | Status.DISPATCH_FAILED | Status.DISPATCHED:
-            return Decision(shipment)
+        case Status.ABANDONED if event.wants_answer:
+            return Decision(shipment, _abandoned(shipment, event.attempt))
+    if shipment.status in CONFIRMED:
+        return Decision(shipment)
     return Decision(replace(shipment, escalation="the order is confirmed, but has no courier"))
 
 
@@ -138,32 +148,71 @@ def undo(
             return Decision(replace(shipment, unwinding=shipment.unwinding or event.unwinding))
         case Status.BOOKED:
             return _release(replace(shipment, unwinding=event.unwinding))
-        case Status.DISPATCHING | Status.DISPATCH_FAILED | Status.DISPATCHED:
-            return Decision(replace(shipment, escalation="the order is undone, but was confirmed"))
+    if shipment.status in CONFIRMED:
+        return Decision(replace(shipment, escalation="the order is undone, but was confirmed"))
     if shipment.status in UNDONE and event.wants_answer:
         return Decision(shipment, _undone(shipment, event.attempt))
     return Decision(shipment)
 
 
 @rules.on()
-def released(_: Released, shipment: Shipment) -> Decision[Shipment, CourierReleased]:
+def released(
+    _: Released, shipment: Shipment
+) -> Decision[Shipment, CourierReleased | ShipmentAbandoned]:
     assert shipment.unwinding
     why = shipment.unwinding.then("courier_released")
-    return Decision(
-        replace(shipment, status=Status.RELEASED, unwinding=why, escalation=None),
-        CourierReleased(order_id=shipment.order_id, unwinding=why),
-        adjust=give_back(shipment.slot),
+    is_abandoned = shipment.status is Status.ABANDONING
+    shipment = replace(
+        shipment,
+        status=Status.ABANDONED if is_abandoned else Status.RELEASED,
+        unwinding=why,
+        escalation=None,
     )
+    fact = (
+        _abandoned(shipment)
+        if is_abandoned
+        else CourierReleased(order_id=shipment.order_id, unwinding=why)
+    )
+    return Decision(shipment, fact, adjust=give_back(shipment.slot))
 
 
 @rules.on()
-def retry_or_escalate(_: DeadlinePassed, shipment: Shipment) -> Decision[Shipment, BuyLabel]:
+def retry_or_escalate(_: DeadlinePassed, shipment: Shipment) -> Decision[Shipment, Book | BuyLabel]:
     if shipment.status is Status.DISPATCH_FAILED:
-        return _buy_label(shipment)
-    if not shipment.is_open:
+        return retry(Retry(), shipment)
+    if shipment.status is not Status.BOOKED:
         return Decision(shipment)
     # Never a release: for all that this service knows, the order is paid for.
     return Decision(replace(shipment, escalation="a courier is held past the order's deadline"))
+
+
+@rules.on()
+def retry(request: Retry, shipment: Shipment) -> Decision[Shipment, Book | BuyLabel]:
+    if shipment.status is not Status.DISPATCH_FAILED:
+        return Decision(shipment)
+    if request.ship_to:
+        shipment = replace(shipment, ship_to=request.ship_to, is_readdressed=True)
+    if shipment.is_readdressed:  # the booking is still for the old address
+        return Decision(replace(shipment, status=Status.REBOOKING), Book(shipment.label_attempt))
+    return _buy_label(shipment)
+
+
+@rules.on()
+def mark_dispatched(
+    request: MarkDone, shipment: Shipment
+) -> Decision[Shipment, ShipmentDispatched]:
+    if shipment.status is not Status.DISPATCH_FAILED:
+        return Decision(shipment)
+    label = LabelBought(request.tracking_code or "")
+    return label_bought(label, replace(shipment, is_done_by_hand=True))
+
+
+@rules.on()
+def abandon(_: Abandon, shipment: Shipment) -> Decision[Shipment, Release]:
+    if shipment.status is not Status.DISPATCH_FAILED:  # so no purchase is unsettled
+        return Decision(shipment)
+    why = Unwinding(failed_step="shipping", reason=f"abandoned: {shipment.escalation}")
+    return Decision(replace(shipment, status=Status.ABANDONING, unwinding=why), Release())
 
 
 def _book_when_ready(
@@ -198,6 +247,13 @@ def _buy_label(shipment: Shipment) -> Decision[Shipment, BuyLabel]:
 def _dispatched(shipment: Shipment, attempt: int = 0) -> ShipmentDispatched:
     code = shipment.tracking_code or ""
     return ShipmentDispatched(order_id=shipment.order_id, attempt=attempt, tracking_code=code)
+
+
+def _abandoned(shipment: Shipment, attempt: int = 0) -> ShipmentAbandoned:
+    assert shipment.unwinding
+    return ShipmentAbandoned(
+        order_id=shipment.order_id, attempt=attempt, unwinding=shipment.unwinding
+    )
 
 
 def _undone(shipment: Shipment, attempt: int = 0) -> Undone:

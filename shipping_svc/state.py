@@ -14,13 +14,27 @@ class Status(StrEnum):
     UNAVAILABLE = "UNAVAILABLE"
     DISPATCHING = "DISPATCHING"
     DISPATCH_FAILED = "DISPATCH_FAILED"
+    REBOOKING = "REBOOKING"  # for a corrected address
+    ABANDONING = "ABANDONING"
+    ABANDONED = "ABANDONED"
     DISPATCHED = "DISPATCHED"
     RELEASING = "RELEASING"
     RELEASED = "RELEASED"
     SKIPPED = "SKIPPED"  # the undo came first, and blocks the step
 
 
-UNDONE = frozenset({Status.UNAVAILABLE, Status.RELEASED, Status.SKIPPED})
+# The statuses that only a confirmed order can reach.
+CONFIRMED = frozenset(
+    {
+        Status.DISPATCHING,
+        Status.DISPATCH_FAILED,
+        Status.REBOOKING,
+        Status.DISPATCHED,
+        Status.ABANDONING,
+        Status.ABANDONED,
+    }
+)
+UNDONE = frozenset({Status.UNAVAILABLE, Status.RELEASED, Status.SKIPPED, Status.ABANDONED})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +51,8 @@ class Shipment(State):
     # Set while the booking is unsettled, this means that it must be released.
     unwinding: Unwinding | None = None
     label_attempt: int = 0
+    is_readdressed: bool = False  # since it was booked
+    is_done_by_hand: bool = False
 
     @property
     def is_open(self) -> bool:

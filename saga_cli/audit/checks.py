@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 
+from payment_svc import state as payment_state
 from saga_cli.audit.snapshot import OrderFacts, Record
 from saga_cli.money import money
+from shipping_svc import state as shipping
 
 Findings = Iterator[tuple[str, str]]
 
@@ -11,15 +13,15 @@ Findings = Iterator[tuple[str, str]]
 _DONE = {"inventory": {"RESERVED"}, "payment": {"CHARGED"}, "shipping": {"DISPATCHED"}}
 # ... in which it has closed with nothing held or kept, ...
 _UNDONE = {
-    "inventory": {"RELEASED", "REFUSED", "SKIPPED"},
-    "payment": {"DECLINED", "VOIDED", "REFUNDED", "SKIPPED"},
-    "shipping": {"RELEASED", "UNAVAILABLE", "SKIPPED"},
+    "inventory": {"RELEASED", "RESTOCKED", "REFUSED", "SKIPPED"},
+    "payment": set[str](payment_state.UNDONE),
+    "shipping": set[str](shipping.UNDONE),
 }
 # ... which only a confirmation can lead to, ...
 _AFTER_CONFIRMATION = {
-    "inventory": {"RESERVED"},
+    "inventory": {"RESERVED", "RESTOCKED"},
     "payment": set[str](),
-    "shipping": {"DISPATCHING", "DISPATCH_FAILED", "DISPATCHED"},
+    "shipping": set[str](shipping.CONFIRMED),
 }
 # ... and from which a confirmed order can still go on.
 _READY = {"inventory": {"PENDING"}, "payment": {"CHARGED"}, "shipping": {"BOOKED"}}
@@ -60,14 +62,17 @@ def _check_participant(facts: OrderFacts, name: str, status: str) -> Findings:
     if not order:  # placed while the audit was starting
         return
     has_closed = order["saga"] != "RUNNING" or name not in order["awaiting"]
-    if order["status"] == "CONFIRMED":
+    if later["is_abandoned"] and not order["is_abandoned"]:
+        return  # abandoned just now, so each participant may be on either side of that
+    if order["status"] == "CONFIRMED" and not order["is_abandoned"]:
         allowed = _DONE[name] if has_closed else _READY[name] | _AFTER_CONFIRMATION[name]
         if status not in allowed:
             yield "confirmed_unfulfilled", f"the order is CONFIRMED, but {name} is {status}"
     elif has_closed and status not in _UNDONE[name]:
         is_charged = name == "payment" and status in MONEY_TAKEN
         kind = "charged_but_cancelled" if is_charged else "leaked_hold"
-        yield kind, f"the order is {order['status']}, but {name} is {status}"
+        verdict = "abandoned" if order["is_abandoned"] else order["status"]
+        yield kind, f"the order is {verdict}, but {name} is {status}"
 
 
 def _check_verdict(order: Record, later: Record) -> Findings:

@@ -68,6 +68,7 @@ def _count(report: Report, facts: OrderFacts) -> None:
     order, payment = facts.before, facts.payment
     is_running = order["saga"] == "RUNNING" if order else bool(facts.after)
     is_confirmed = bool(order) and order["status"] == "CONFIRMED"
+    is_confirmed &= not (facts.after and facts.after["is_abandoned"])
     if order:
         report.orders["total"] += 1
         report.orders["in_flight" if is_running else order["saga"].lower()] += 1

@@ -29,11 +29,12 @@ class OrderFacts(NamedTuple):
     after: Record
 
 
+_IS_ABANDONED = "status = 'CONFIRMED' AND unwinding IS NOT NULL AS is_abandoned"
 # In the order of their snapshots: (service, query).
 _SOURCES = (
     (
         "order",
-        """SELECT order_id, status, saga, awaiting, amount_minor, currency,
+        f"""SELECT order_id, status, {_IS_ABANDONED}, saga, awaiting, amount_minor, currency,
                   deadline_at IS NOT NULL AS has_deadline, deadline_at <= now() AS is_overdue,
                   (SELECT md5(jsonb_object_agg(sku, units)::text) FROM (
                       SELECT line ->> 'sku' AS sku, sum((line -> 'quantity')::bigint) AS units
@@ -43,7 +44,7 @@ _SOURCES = (
     ("inventory", "SELECT order_id, status, md5(cart::text) AS cart FROM reservations"),
     ("payment", "SELECT order_id, status, amount_minor, currency FROM payments"),
     ("shipping", "SELECT order_id, status FROM shipments"),
-    ("order", "SELECT order_id, status FROM orders"),
+    ("order", f"SELECT order_id, status, {_IS_ABANDONED} FROM orders"),
 )
 _STOCK = """
     SELECT sku, coalesce(on_hand, 0) AS on_hand, coalesce(reserved, 0) AS reserved,

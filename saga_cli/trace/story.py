@@ -16,7 +16,14 @@ from saga_runtime.kafka import Kafka
 from saga_runtime.settings import Environment
 
 COMPENSATIONS = frozenset(
-    {"CourierReleased", "PaymentVoided", "PaymentRefunded", "StockReleased", "OrderCancelled"}
+    {
+        "CourierReleased",
+        "PaymentVoided",
+        "PaymentRefunded",
+        "StockReleased",
+        "OrderCancelled",
+        "OrderAbandoned",
+    }
 )
 _ORDER = """
     SELECT status, saga, created_at, CASE WHEN saga <> 'RUNNING' THEN updated_at END AS ended_at

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from events import OrderCancelled, OrderConfirmed
 from events.envelope import event_id
+from saga_runtime.resolutions import Abandon
 from tests.support.orders import body, created
 from tests.support.simulation import Simulation
 
@@ -19,8 +20,10 @@ def disturb(world, rng):
         world.cancel(rng.choice(ORDERS))
     elif roll < 0.05 and world.deadlines:
         world.expire(*rng.choice(list(world.deadlines)))
-    elif roll < 0.35 and (calls := world.open_calls()):
-        world.answer(*rng.choice(calls), refuse=rng.random() < 0.15)
+    elif roll < 0.15:
+        world.resolve("shipping", rng.choice(ORDERS), Abandon())
+    elif roll < 0.4 and (calls := world.open_calls()):
+        world.answer(*rng.choice(calls), refuse=rng.random() < 0.25)
     elif world.in_transit:
         delivery = world.in_transit.pop(rng.randrange(len(world.in_transit)))
         if rng.random() < 0.2:
@@ -39,8 +42,8 @@ def assert_ended_well(world, order_id):
         assert (order.status, parts) == ("CONFIRMED", ["RESERVED", "CHARGED", "DISPATCHED"])
         assert did == {"Authorize": 1, "Book": 1, "Capture": 1, "BuyLabel": 1}
     else:
-        assert (order.status, order.saga) == ("CANCELLED", "FAILED")
-        assert parts[0] in ("RELEASED", "REFUSED", "SKIPPED")
+        assert (order.status, order.saga) in [("CANCELLED", "FAILED"), ("CONFIRMED", "ABANDONED")]
+        assert parts[0] in ("RELEASED", "REFUSED", "SKIPPED", "RESTOCKED")
         assert did.get("Authorize", 0) == did.get("Void", 0) + did.get("Refund", 0) <= 1
         assert did.get("Capture") == did.get("Refund")
         assert did.get("Book") == did.get("Release")
@@ -48,7 +51,7 @@ def assert_ended_well(world, order_id):
 
 
 @settings(max_examples=600)
-@given(seed=st.integers(0, 2**32), turns=st.integers(0, 150))
+@given(seed=st.integers(0, 2**32), turns=st.integers(0, 250))
 def test_every_saga_ends_and_keeps_the_guarantees(seed, turns):
     world, rng = Simulation({"SKU": 2}), random.Random(seed)
     for order_id in ORDERS:

@@ -91,7 +91,7 @@ def test_a_refused_refund_is_escalated_and_tried_again_under_a_new_key():
 
 
 async def test_a_total_of_zero_never_reaches_the_gateway():
-    assert (await perform(None, Authorize(), Payment(order_id="A"))).reference is None
+    assert (await perform(None, Authorize(), Payment(order_id="A"), None)).reference is None
 
 
 @pytest.mark.parametrize("arrival", [list, reversed])

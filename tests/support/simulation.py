@@ -45,6 +45,9 @@ class Simulation:
     def cancel(self, order_id):
         self._apply("order", Request(order_id, Cancel()))
 
+    def resolve(self, service, order_id, resolution):
+        self._apply(service, Request(order_id, resolution))
+
     def deliver(self, service, event):
         self._apply(service, Delivery(event.order_id, event, NO_RECORD))
 
