@@ -1,17 +1,46 @@
 import pytest
 from hypothesis import settings
 
-from tests.support.infra import local_infra
+from tests.support.images import IMAGES
+from tests.support.infra import container_infra, docker_answers, local_infra
 from tests.support.system import deployed
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--infra",
+        choices=["containers", "local"],
+        help="Where Postgres and Kafka come from. By default, containers if Docker answers.",
+    )
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "infra: uses the shared Postgres and Kafka")
+    config.option.infra = config.option.infra or ("containers" if docker_answers() else "local")
+
+
+def pytest_report_header(config):
+    if config.option.infra == "containers":
+        return f"infra: testcontainers ({IMAGES['postgres']}, {IMAGES['kafka']})"
+    return "infra: the local stack (Postgres and Kafka as child processes)"
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "infra" in item.fixturenames:
+            item.add_marker("infra")
+
+
 @pytest.fixture(scope="session")
-async def infra(tmp_path_factory):
+async def infra(pytestconfig, tmp_path_factory):
     """One real Postgres and one real Kafka for the whole run."""
-    async with local_infra(tmp_path_factory.mktemp("infra")) as servers:
+    is_local = pytestconfig.option.infra == "local"
+    source = local_infra(tmp_path_factory.mktemp("infra")) if is_local else container_infra()
+    async with source as servers:
         yield servers
 
 
