@@ -8,6 +8,7 @@ from pydantic_core import to_json
 
 from events.values import OrderId
 from order_svc import storage
+from order_svc.admission import RECOUNT_S, Admission
 from order_svc.endings import Endings
 from order_svc.schemas import NewOrder, OrderPage, OrderView, view
 from order_svc.state import Cancel, Order, Status
@@ -30,7 +31,9 @@ _PREFER = {
 }
 
 
-def add_routes(service: Participant[Order], endings: Endings, default_timeout_s: float) -> None:
+def add_routes(
+    service: Participant[Order], endings: Endings, admission: Admission, default_timeout_s: float
+) -> None:
     app, token = service.app, [service.tokens.any()]
 
     @app.post(
@@ -43,12 +46,15 @@ def add_routes(service: Participant[Order], endings: Endings, default_timeout_s:
     async def place(request: Request) -> Response:
         """Answers once the order is durable. `order_id` is the idempotency key."""
         body = await read_body(request, NewOrder)
-        placing = body.to_request(default_timeout_s)
+        placing = body.to_request(default_timeout_s, admission.has_room)
         traceparent = valid_traceparent(request.headers.get("traceparent"))
 
         async def store() -> OrderView:
             item = inputs.Request(body.order_id, placing, placing.size_bytes, traceparent)
             order = await service.writer.submit(item)
+            if not order.status:
+                detail = "too many orders are waiting; send this one again later"
+                raise HTTPException(503, detail, {"Retry-After": str(RECOUNT_S)})
             if order.fingerprint != placing.fingerprint:
                 raise HTTPException(409, "order_id: a different order already has this id")
             return view(order)

@@ -57,7 +57,7 @@ def place(request: Place, order: Order) -> Decision[Order, OrderCreated]:
 
 @rules.on()
 def confirm(_: PaymentCaptured, order: Order) -> Decision[Order, OrderConfirmed]:
-    if _known(order).status is not Status.PENDING:
+    if _known(order).status is not Status.PENDING or order.unwinding:
         return Decision(order)  # too late: payment refunds it on hearing of the cancellation
     order = _closed(replace(order, status=Status.CONFIRMED), "payment")
     return Decision(

@@ -4,34 +4,27 @@ from hashlib import sha256
 from typing import Annotated, NotRequired, Self
 
 import iso4217
-import pycountry
 from pydantic import AfterValidator, Field, model_validator
 from typing_extensions import TypedDict
 
-from events import Address, Line, OrderCreated
-from events.values import MAX_INTEGER, PRINTABLE, Natural, OrderId
+from events import Line, OrderCreated
+from events.values import MAX_INTEGER, Natural, OrderId
 from order_svc.card_numbers import holds_card_number
 from order_svc.state import Order, Place, Saga, Status
+from saga_runtime.web.addresses import NewAddress
 from saga_runtime.web.bodies import Body
+from saga_runtime.web.texts import RequiredText, not_blank
 
 MAX_LINES = 5000
 # A card's hold lasts about seven days, and an order must not outlive it.
 Timeout = Annotated[float, Field(gt=0, le=6 * 24 * 60 * 60)]
 
 _CURRENCIES = frozenset(money.code for money in iso4217.Currency if money.exponent is not None)
-# Kosovo has no ISO code, and carriers use XK.
-_COUNTRIES = frozenset(country.alpha_2 for country in pycountry.countries) | {"XK"}
 
 
 def _currency(code: str) -> str:
     if code not in _CURRENCIES:
         raise ValueError("must be an ISO 4217 code in capitals, such as USD")
-    return code
-
-
-def _country(code: str) -> str:
-    if code not in _COUNTRIES:
-        raise ValueError("must be a two-letter ISO 3166 code in capitals, such as US")
     return code
 
 
@@ -41,42 +34,21 @@ def _not_a_card(token: str) -> str:
     return token
 
 
-def _not_blank(text: str) -> str:
-    if text.isspace():
-        raise ValueError("must not be blank")
-    return text
-
-
 def _addressable(order_id: str) -> str:
     if order_id in (".", ".."):
         raise ValueError("cannot be part of a URL")
     return order_id
 
 
-_Optional = Annotated[str, Field(pattern=PRINTABLE, max_length=255)]
-_Required = Annotated[_Optional, Field(min_length=1), AfterValidator(_not_blank)]
-
-
 class NewLine(Body, Line):
     pass
 
 
-class NewAddress(Body, Address):
-    name: _Required
-    line1: _Required
-    line2: _Optional | None = None
-    city: _Required
-    state: _Optional | None = None
-    postal_code: _Optional = Field(description="Empty where the country has none")
-    country: Annotated[str, AfterValidator(_country)]
-    phone: _Optional | None = None
-
-
 class NewOrder(Body):
-    order_id: Annotated[OrderId, AfterValidator(_not_blank), AfterValidator(_addressable)]
+    order_id: Annotated[OrderId, AfterValidator(not_blank), AfterValidator(_addressable)]
     items: list[NewLine] = Field(min_length=1, max_length=MAX_LINES)
     currency: Annotated[str, AfterValidator(_currency)]
-    payment_method: Annotated[_Required, AfterValidator(_not_a_card)]
+    payment_method: Annotated[RequiredText, AfterValidator(_not_a_card)]
     ship_to: NewAddress
     shipping_minor: Natural = 0
     tax_minor: Natural = 0
@@ -93,7 +65,7 @@ class NewOrder(Body):
             raise ValueError(f"items, shipping_minor and tax_minor total over {MAX_INTEGER:,}")
         return self
 
-    def to_request(self, default_timeout_s: float) -> Place:
+    def to_request(self, default_timeout_s: float, has_room: bool) -> Place:
         created = OrderCreated(
             order_id=self.order_id,
             items=tuple(self.items),
@@ -105,7 +77,7 @@ class NewOrder(Body):
         )
         # Without defaults, so that a field added later leaves stored fingerprints valid.
         canonical = self.model_dump_json(exclude_defaults=True).encode()
-        return Place(created, sha256(canonical).hexdigest()[:32], len(canonical))
+        return Place(created, sha256(canonical).hexdigest()[:32], len(canonical), has_room)
 
 
 class OrderView(TypedDict):

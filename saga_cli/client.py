@@ -113,6 +113,9 @@ class Client:
     async def reservations(self, order_id: str) -> list[Json]:
         return await self._of_order("inventory", "/reservations", order_id)
 
+    async def erase(self, service: str, which: Json) -> Json:
+        return dict(await self._call(service, "POST", "/erasures", which, admin=True))
+
     async def health(self, service: str) -> Json:
         return dict(await self._call(service, "GET", "/healthz"))
 

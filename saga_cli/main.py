@@ -8,7 +8,20 @@ import typer
 from saga_runtime.errors import OutageError, UserError
 
 # Each names a module in `saga_cli.commands` whose `app` holds the command of that name.
-COMMANDS = ("demo", "scenario", "up", "migrate", "run", "relay", "stock", "place", "trace", "audit")
+COMMANDS = (
+    "demo",
+    "scenario",
+    "up",
+    "migrate",
+    "run",
+    "relay",
+    "stock",
+    "place",
+    "trace",
+    "audit",
+    "parked",
+    "erase",
+)
 
 
 def main() -> None:

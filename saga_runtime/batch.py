@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from typing import Generic
 
 from events.envelope import Envelope, event_id
-from saga_runtime.decision import Adjustment, Call, S
-from saga_runtime.inputs import CallResult, Delivery, Input, Parking, Request, Timeout
+from saga_runtime.decision import Adjustment, AnyDecision, Call, S
+from saga_runtime.inputs import CallResult, Delivery, Input, Parking, Replay, Request, Timeout
 from saga_runtime.rulebook import Rulebook
 
 BEHIND_PARKED = "waits behind an earlier event of its order"
@@ -48,6 +48,7 @@ class Batch(Generic[S]):
         self.steps: list[tuple[str, str]] = []
         self.outbox: list[Envelope] = []
         self.parked: list[Parking] = []
+        self.actions: list[tuple[str, ...]] = []
         self.counters: dict[str, tuple[int, int]] = {}  # change in (held, total)
         self.duplicates = 0
         self.results: list[S | None] = []  # the state that each item left behind
@@ -59,45 +60,56 @@ class Batch(Generic[S]):
             return
         row = self.rows[item.order_id]
         if self._admit(item, row):
-            self._decide(item, row)
+            decision = self._rules.decide(item.message, row.state, self._available)
+            if self._needs_write(item, row, decision):
+                self._note(item, row)
+                self._carry_out(decision, item, row)
         self.results.append(row.state)
 
     def _admit(self, item: Input, row: Row[S]) -> bool:
         match item:
+            case Delivery() if item.message.step in row.steps:
+                self.duplicates += 1
+                return False
+            case Delivery() if row.has_parked and not isinstance(item, Replay):
+                self._park(Parking(item.order_id, item.record, BEHIND_PARKED))
+                return False
+            case CallResult():
+                return row.call == item.call
+            case Timeout():
+                return row.version == item.version and item.order_id not in self.changes
+        return True
+
+    def _needs_write(self, item: Input, row: Row[S], decision: AnyDecision[S]) -> bool:
+        if isinstance(item, Request):
+            item.had_effect = bool(decision.effects) or decision.state != row.state
+            return item.had_effect
+        # An open row may have come from the cache, and only a write finds out if it was stale.
+        if row.state.is_open or not isinstance(item, Delivery):
+            return True
+        return bool(decision.effects) or decision.state != row.state
+
+    def _note(self, item: Input, row: Row[S]) -> None:
+        """Records that the item has had its turn, and is the cause of whatever follows."""
+        match item:
             case Delivery():
-                step = item.message.step
-                if step in row.steps:
-                    self.duplicates += 1
-                    return False
-                if row.has_parked:
-                    self._park(Parking(item.order_id, item.record, BEHIND_PARKED))
-                    return False
-                row.steps.add(step)
+                row.steps.add(step := item.message.step)
                 self.steps.append((item.order_id, step))
                 row.causation_id = event_id(item.message)
                 row.traceparent = row.traceparent or item.traceparent
             case Request():
+                row.causation_id = None
                 row.traceparent = row.traceparent or item.traceparent
+                if item.action:
+                    self.actions.append((item.order_id, *item.action))
             case CallResult():
-                if row.call != item.call:
-                    return False
                 row.call = None
                 self._change(row).call_changed = True
             case Timeout():
-                if row.version != item.version or item.order_id in self.changes:
-                    return False
                 row.causation_id = None
                 self._change(row).deadline_changed = True
-        return True
 
-    def _decide(self, item: Input, row: Row[S]) -> None:
-        decision = self._rules.decide(item.message, row.state, self._available)
-        if isinstance(item, Request):
-            if decision.state is row.state and not decision.effects:
-                return
-            row.causation_id = None
-        # Anything else is written even if it changed nothing: the row may have come from the
-        # cache, and only the write finds out whether it was stale.
+    def _carry_out(self, decision: AnyDecision[S], item: Input, row: Row[S]) -> None:
         change = self._change(row)
         row.state = decision.state
         row.size_bytes = max(row.size_bytes, item.size_bytes)

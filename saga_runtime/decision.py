@@ -120,6 +120,9 @@ class Decision(Generic[S, Effect_co]):
         self.adjust = adjust
 
 
+AnyDecision = Decision[S, Event | Call]
+
+
 def doubling_s(first_s: float, attempt: int, cap_s: float = 300) -> float:
     return min(first_s * (1 << min(attempt, 30)), cap_s)
 

@@ -7,6 +7,10 @@ class UserError(Exception):
     """Something that a person must put right. The message says what, with no traceback."""
 
 
+class RefusedError(UserError):
+    """An operator's action cannot be taken, and has changed nothing."""
+
+
 class OutageError(Exception):
     """A dependency cannot answer now. The same request may succeed later."""
 

@@ -33,6 +33,18 @@ class Delivery:
         return len(self.record.value or b"")
 
 
+class Replay(Delivery):
+    """A parked event whose turn has come. If it fails, it stays parked as it was."""
+
+
+class Action(NamedTuple):
+    """What an operator did, for the record."""
+
+    name: str
+    operator: str
+    note: str
+
+
 @dataclass(slots=True)
 class Request:
     """A write that came by HTTP. It must be safe to repeat."""
@@ -41,6 +53,8 @@ class Request:
     message: object
     size_bytes: int = 0
     traceparent: str | None = None
+    action: Action | None = None  # recorded with the write, if there is one
+    had_effect: bool = False  # set by the batch
 
 
 @dataclass(slots=True)

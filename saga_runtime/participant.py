@@ -1,6 +1,8 @@
 """One service, wired together: its rules, database, consumer, deadlines, calls and HTTP."""
 
-from typing import Generic
+from typing import Generic, Protocol
+
+from fastapi import APIRouter
 
 from saga_runtime.batch import BEHIND_PARKED, Batch
 from saga_runtime.calls import Caller, Provider
@@ -8,16 +10,24 @@ from saga_runtime.consumer import Consumer
 from saga_runtime.database import Database
 from saga_runtime.deadlines import Deadlines
 from saga_runtime.decision import S
+from saga_runtime.health import Pulse
 from saga_runtime.kafka import Kafka
 from saga_runtime.metrics import Metrics
+from saga_runtime.parking import ParkedEvents
 from saga_runtime.process import Loop
 from saga_runtime.rulebook import Rulebook
 from saga_runtime.settings import Environment
 from saga_runtime.store import Counters, Store
+from saga_runtime.upkeep import Upkeep
 from saga_runtime.web.app import create_app
 from saga_runtime.web.auth import Tokens
+from saga_runtime.web.operating import operator_routes
 from saga_runtime.web.server import Server
 from saga_runtime.writer import Writer
+
+
+class Watched(Loop, Protocol):
+    pulse: Pulse
 
 
 class Participant(Generic[S]):
@@ -39,22 +49,28 @@ class Participant(Generic[S]):
         self.writer = Writer(store)
         self.writer.on_commit += [self.metrics.count, self._log_trouble]
 
-        consumer = Consumer(rules, self.writer, self.kafka, self.metrics)
-        deadlines = Deadlines(store, self.writer, self.kafka)
-        callers = [Caller(store, self.writer, provider)] if provider else []
-        self.pulses = [self.writer.pulse, consumer.pulse, deadlines.pulse]
-        self.pulses += [caller.pulse for caller in callers]
+        self.pulses = [self.writer.pulse]
+        provider_name = provider.name if provider else None
         self.app = create_app(
-            self.name,
-            provider.name if provider else None,
-            self.tokens,
-            self.pulses,
-            self.metrics.registry,
+            self.name, provider_name, self.tokens, self.pulses, self.metrics.registry
         )
+        parked = ParkedEvents(store, self.writer)
+        self.add_admin_routes(operator_routes(store, self.writer, parked))
 
-        # They stop in this order, so that what is under way can still be recorded.
-        self.sources: list[Loop] = [Server(env, self.name, self.app), consumer, deadlines]
-        self.callers: list[Loop] = [*callers]
+        # Sources stop first, then callers, then the writer, so what is under way gets recorded.
+        self.sources: list[Loop] = [Server(env, self.name, self.app)]
+        self.add_source(Consumer(rules, self.writer, self.kafka, self.metrics))
+        self.add_source(Deadlines(store, self.writer, self.kafka))
+        self.add_source(Upkeep(env, self.database, parked))
+        self.callers = [Caller(store, self.writer, provider)] if provider else []
+        self.pulses += [caller.pulse for caller in self.callers]
+
+    def add_source(self, loop: Watched) -> None:
+        self.sources.append(loop)
+        self.pulses.append(loop.pulse)
+
+    def add_admin_routes(self, routes: APIRouter) -> None:
+        self.app.include_router(routes, dependencies=[self.tokens.admin()])
 
     def _log_trouble(self, batch: Batch[S]) -> None:
         log = self.writer.pulse.log

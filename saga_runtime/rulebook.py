@@ -6,7 +6,7 @@ from types import UnionType
 from typing import Any, Generic, Never, TypeVar, Union, get_args, get_origin, get_type_hints
 
 from events import Event
-from saga_runtime.decision import Available, Call, Decision, S
+from saga_runtime.decision import AnyDecision, Available, Call, Decision, S
 
 Decide = TypeVar("Decide", bound=Callable[..., Decision[Any, Any]])
 Reads = Callable[[Any], Iterable[str]]
@@ -53,7 +53,7 @@ class Rulebook(Generic[S]):
 
         return register
 
-    def decide(self, message: object, state: S, available: Available) -> Decision[S, Event | Call]:
+    def decide(self, message: object, state: S, available: Available) -> AnyDecision[S]:
         rule = self.rules[type(message)]
         if rule.reads:
             return rule.decide(message, state, available)

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, fields
+from hashlib import sha256
 from typing import Any, Generic
 
 import asyncpg
@@ -22,7 +23,8 @@ _READ_ROWS = f"""
     SELECT id, CASE WHEN sum(t.size_bytes) OVER (ROWS UNBOUNDED PRECEDING) < {MAX_BATCH_BYTES}
                THEN (SELECT row_to_json(t) FROM {{table}} t WHERE order_id = id) END, t.*,
            ARRAY(SELECT step FROM saga_step_log WHERE saga_id = id),
-           (SELECT true FROM parked_events p WHERE p.order_id = wanted.id LIMIT 1)
+           (SELECT true FROM parked_events p
+            WHERE p.order_id = wanted.id AND resolved_at IS NULL LIMIT 1)
     FROM unnest($1::text[]) AS wanted (id) LEFT JOIN LATERAL (
         SELECT size_bytes, version, call, causation_id, traceparent
         FROM {{table}} WHERE order_id = id LIMIT 1
@@ -40,10 +42,15 @@ _INSERT_EVENTS = """
     SELECT * FROM unnest(
         {0}::text[], {1}::text[], {2}::text[], {3}::text[], {4}::json[], {5}::text[], {6}::text[])
 """
+_INSERT_ACTIONS = """
+    INSERT INTO operator_actions (order_id, action, operator, note)
+    SELECT * FROM unnest({0}::text[], {1}::text[], {2}::text[], {3}::text[])
+"""
 _INSERT_PARKED = """
-    INSERT INTO parked_events (order_id, cause, topic, partition, kafka_offset, key, value, headers)
+    INSERT INTO parked_events
+        (order_id, cause, topic, partition, kafka_offset, key, value, headers, digest)
     SELECT * FROM unnest({0}::text[], {1}::text[], {2}::text[], {3}::int[], {4}::bigint[],
-                         {5}::bytea[], {6}::bytea[], {7}::jsonb[])
+                         {5}::bytea[], {6}::bytea[], {7}::jsonb[], {8}::bytea[])
     ON CONFLICT DO NOTHING
 """
 
@@ -125,6 +132,8 @@ class Store(Generic[S]):
             statement.add(_INSERT_STEPS, *zip(*batch.steps, strict=True))
         if batch.outbox:
             statement.add(_INSERT_EVENTS, *zip(*batch.outbox, strict=True))
+        if batch.actions:
+            statement.add(_INSERT_ACTIONS, *zip(*batch.actions, strict=True))
         if batch.parked:
             statement.add(_INSERT_PARKED, *zip(*map(_parked, batch.parked), strict=True))
         if batch.counters and self._counters:
@@ -223,7 +232,8 @@ def _parked(parking: Parking) -> tuple[object, ...]:
         (name.encode(errors="surrogateescape").hex(), None if value is None else value.hex())
         for name, value in headers
     ]
-    return (parking.order_id, parking.cause, *record, _json(in_hex))
+    digest = sha256(parking.record.value or b"").digest()
+    return (parking.order_id, parking.cause, *record, _json(in_hex), digest)
 
 
 def _json(value: object) -> str:

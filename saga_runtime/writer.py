@@ -11,7 +11,7 @@ from saga_runtime.cache import RowCache
 from saga_runtime.decision import S
 from saga_runtime.errors import OutageError, describe
 from saga_runtime.health import Pulse
-from saga_runtime.inputs import CallResult, Delivery, Input, Parking, Request
+from saga_runtime.inputs import CallResult, Delivery, Input, Parking, Replay, Request
 from saga_runtime.store import MAX_BATCH_BYTES, ConflictError, Store
 
 MAX_BATCH = 1000
@@ -131,7 +131,7 @@ def _can_use_cached(item: Input, row: Row[S]) -> bool:
 def _refuse_requests(entries: Iterable[_Entry[S]], outage: OutageError) -> list[_Entry[S]]:
     kept = []
     for entry in entries:
-        if isinstance(entry.item, Request):
+        if isinstance(entry.item, Request | Replay):
             _fail(entry, OutageError(*outage.args))
         else:
             kept.append(entry)
@@ -143,6 +143,8 @@ def _give_up(entry: _Entry[S], fault: Exception) -> list[_Entry[S]]:
     match entry.item:
         case Parking():
             raise fault
+        case Replay():
+            pass
         case Delivery(order_id=order_id, record=record):
             return [_Entry(Parking(order_id, record, describe(fault)), entry.done)]
     _fail(entry, fault)

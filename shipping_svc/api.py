@@ -4,8 +4,9 @@ from pydantic import BaseModel
 
 from events.values import OrderId
 from saga_runtime.participant import Participant
+from saga_runtime.web.erasing import erasure_routes
 from shipping_svc import storage
-from shipping_svc.state import Shipment, Status
+from shipping_svc.state import UNDONE, Shipment, Status
 
 
 class ShipmentView(BaseModel):
@@ -16,6 +17,10 @@ class ShipmentView(BaseModel):
 
 def add_routes(service: Participant[Shipment]) -> None:
     token = [service.tokens.any()]
+    closed = ", ".join(f"'{status}'" for status in sorted({*UNDONE, Status.DISPATCHED}))
+    service.add_admin_routes(
+        erasure_routes(service.database, storage.TABLE, f"status IN ({closed})")
+    )
 
     @service.app.get("/shipments", dependencies=token, response_model=list[ShipmentView])
     async def list_shipments(order_id: OrderId) -> object:

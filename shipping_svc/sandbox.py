@@ -3,7 +3,7 @@
 from saga_runtime.decision import CallContext
 from saga_runtime.sandbox import Sandbox
 from saga_runtime.settings import Environment
-from shipping_svc.calls import Booked, BookingRefused, LabelBought, Released
+from shipping_svc.calls import Booked, BookingRefused, LabelBought, LabelRefused, Released
 from shipping_svc.state import Shipment
 
 
@@ -21,6 +21,10 @@ class SandboxCarrier(Sandbox):
         await self._travel()
         return Released()
 
-    async def buy_label(self, shipment: Shipment, request: CallContext) -> LabelBought:
+    async def buy_label(
+        self, shipment: Shipment, request: CallContext
+    ) -> LabelBought | LabelRefused:
         await self._travel()
+        if shipment.ship_to and shipment.ship_to.postal_code == "UNDELIVERABLE":
+            return LabelRefused("the address is undeliverable")
         return LabelBought(f"SBX{self._id_for(request).upper()}")

@@ -32,7 +32,9 @@ def demo(
 async def _demo(scenarios: Sequence[Scenario], directory: Path) -> bool:
     out = console()
     out.print("Starting Postgres, Kafka and four services, with sandbox providers…\n")
-    async with LocalStack(directory) as stack, Client(stack.env) as client:
+    (ledger := directory / "ledger").mkdir()
+    settings = {"SAGA_SANDBOX_LEDGER": str(ledger)}
+    async with LocalStack(directory, settings) as stack, Client(stack.env) as client:
         await asyncio.gather(*map(stack.fleet.run, SERVICES))
         as_expected = await play_all(scenarios, Stage(stack.env, client, stack.fleet), out)
         report = await run_audit(stack.env)

@@ -1,7 +1,7 @@
 """The steps that make something happen."""
 
 import asyncio
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -23,7 +23,10 @@ _ADDRESS = {
 
 class Step(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
-    needs_own_stack: ClassVar[bool] = False
+
+    @property
+    def needs_own_stack(self) -> bool:
+        return False
 
     async def play(self, stage: Stage) -> None:
         raise NotImplementedError
@@ -73,21 +76,27 @@ class Cancel(Step):
 
 
 class Stop(Step):
-    do: Literal["stop"]
+    """`kill` is SIGKILL."""
+
+    do: Literal["stop", "kill"]
     service: Service
-    needs_own_stack = True
+
+    @property
+    def needs_own_stack(self) -> bool:
+        return True
 
     async def play(self, stage: Stage) -> None:
         assert stage.fleet
         replicas = stage.fleet.running(self.service)
         stage.stopped.setdefault(self.service, []).extend(replicas)
-        await asyncio.gather(*(replica.stop() for replica in replicas))
+        await asyncio.gather(
+            *(each.kill() if self.do == "kill" else each.stop() for each in replicas)
+        )
 
 
 class Start(Step):
     do: Literal["start"]
     service: Service
-    needs_own_stack = True
 
     async def play(self, stage: Stage) -> None:
         await stage.restart(self.service)

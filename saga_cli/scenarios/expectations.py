@@ -3,6 +3,7 @@
 import asyncio
 from collections import Counter
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Literal, Self
 
 from pydantic import Field, model_validator
@@ -48,6 +49,11 @@ class ExpectOrder(Expectation):
     payment: str = ""
     shipment: str = ""
     events: list[str] = Field(default_factory=list)  # in any order, duplicates included
+    charges: int = 0  # by the sandbox gateway's own ledger
+
+    @property
+    def needs_own_stack(self) -> bool:
+        return "charges" in self.expected
 
     @model_validator(mode="after")
     def _sort_events(self) -> Self:
@@ -66,6 +72,9 @@ class ExpectOrder(Expectation):
         }
         for name in parts.keys() & self.expected:  # the others' services may be stopped
             seen[name] = _status(await parts[name](order_id))
+        if "charges" in self.expected:
+            entries = Path(stage.env["SAGA_SANDBOX_LEDGER"]).iterdir()
+            seen["charges"] = [entry.read_text("utf-8") for entry in entries].count(order_id)
         if "events" in self.expected:
             seen["events"] = sorted(e.type for e in (await trace_order(stage.env, order_id)).events)
         return seen

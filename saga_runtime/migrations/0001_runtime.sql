@@ -24,6 +24,7 @@ CREATE TABLE saga_step_log (
     applied_at timestamptz      NOT NULL DEFAULT now(),
     UNIQUE (saga_id, step)
 );
+CREATE INDEX ON saga_step_log (applied_at) WHERE step NOT LIKE '%#%';
 
 -- id, aggregateid, type and payload are the names that Debezium's outbox router expects.
 CREATE TABLE outbox (
@@ -61,9 +62,21 @@ CREATE TABLE parked_events (
     value        bytea,
     headers      jsonb       NOT NULL, -- [[name, value]], both in hex
     parked_at    timestamptz NOT NULL DEFAULT now(),
-    UNIQUE (topic, partition, kafka_offset)
+    resolved_at  timestamptz,
+    digest       bytea       NOT NULL, -- of the value, as a topic made anew reuses offsets
+    UNIQUE (topic, partition, kafka_offset, digest)
 );
-CREATE INDEX ON parked_events (order_id);
+CREATE INDEX ON parked_events (order_id, id) WHERE resolved_at IS NULL;
+
+CREATE TABLE operator_actions (
+    id        bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    at        timestamptz NOT NULL DEFAULT now(),
+    order_id  text COLLATE "C",
+    parked_id bigint,
+    action    text        NOT NULL,
+    operator  text        NOT NULL,
+    note      text        NOT NULL
+);
 
 -- Matching no row is not an error in SQL, and would let the rest of a statement commit.
 CREATE FUNCTION saga_require_current(written bigint, expected bigint) RETURNS void AS $$

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
 from events.values import PRINTABLE, printable
-from saga_runtime.errors import OutageError
+from saga_runtime.errors import OutageError, RefusedError
 
 MEDIA_TYPE = "application/problem+json"
 _MAX_ERRORS = 20
@@ -38,6 +38,10 @@ def answer_errors_with_problems(app: FastAPI) -> None:
     async def invalid(_: Request, error: RequestValidationError) -> Response:
         errors = [_field_error(fault) for fault in error.errors()[:_MAX_ERRORS]]
         return _problem(422, "; ".join(f"{e.field}: {e.message}" for e in errors), errors)
+
+    @app.exception_handler(RefusedError)
+    async def conflict(_: Request, error: RefusedError) -> Response:
+        return _problem(409, str(error))
 
     @app.exception_handler(OutageError)
     async def unavailable(*_: object) -> Response:

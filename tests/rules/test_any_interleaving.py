@@ -73,3 +73,8 @@ def test_every_saga_ends_and_keeps_the_guarantees(seed, turns):
     assert (world.on_hand["SKU"], world.reserved["SKU"]) == (2 - sold, 0)
     ids = [event_id(event) for event in world.log]
     assert len(ids) == len(set(ids)), "a reader's step log would drop the second"
+
+    before = world.snapshot()
+    world.prune_step_logs()
+    world.replay_log()
+    assert world.snapshot() == before

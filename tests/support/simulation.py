@@ -32,6 +32,7 @@ class Simulation:
         self.on_hand, self.reserved = Counter(stock), Counter()
         self.rows = {service: {} for service in RULES}
         self.in_transit = []  # (service, event)
+        self.delivered = []
         self.log = []
         self.deadlines = {}  # the keys are (service, order id)
         self.succeeded = Counter()  # the providers' own books: (order id, call name)
@@ -49,6 +50,7 @@ class Simulation:
         self._apply(service, Request(order_id, resolution))
 
     def deliver(self, service, event):
+        self.delivered.append((service, event))
         self._apply(service, Delivery(event.order_id, event, NO_RECORD))
 
     def open_calls(self):
@@ -76,6 +78,19 @@ class Simulation:
             else:
                 return
         raise AssertionError("the sagas never end")
+
+    def snapshot(self):
+        states = [row.state for rows in self.rows.values() for row in rows.values()]
+        return states, len(self.log), dict(self.on_hand), dict(self.reserved)
+
+    def prune_step_logs(self):
+        for rows in self.rows.values():
+            for row in rows.values():
+                row.steps = {step for step in row.steps if "#" in step}
+
+    def replay_log(self):
+        for delivery in self.delivered[:]:
+            self.deliver(*delivery)
 
     def _row(self, service, order_id):
         return self.rows[service].setdefault(order_id, Row(RULES[service].state(order_id=order_id)))

@@ -1,0 +1,143 @@
+import asyncio
+import getpass
+import json
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+from pydantic_core import to_json
+from rich.table import Table
+from rich.text import Text
+
+from events.values import printable
+from saga_cli.client import Client, Json
+from saga_cli.console import console
+from saga_cli.parked.actions import act
+from saga_cli.parked.items import Item, Ref, read_details, read_items
+from saga_runtime.errors import OutageError, UserError
+from saga_runtime.settings import SERVICES, read_environment
+
+app = typer.Typer()
+parked = typer.Typer(no_args_is_help=True, help="See and resolve what waits for an operator.")
+app.add_typer(parked, name="parked")
+
+Ids = Annotated[list[str], typer.Argument(help="As shown by `saga parked list`.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what it would do, and do nothing.")]
+Note = Annotated[str, typer.Option(help="Why. It is recorded with the action.")]
+By = Annotated[str | None, typer.Option(help="Who is acting. By default, your login name.")]
+_AT_ONCE = 32
+
+
+@parked.command("list")
+def list_items(
+    limit: Annotated[int, typer.Option(min=1, help="For each service, oldest first.")] = 100,
+    as_json: Annotated[bool, typer.Option("--json", help="Print a JSON list.")] = False,
+) -> None:
+    """List parked events, escalations, failing provider calls and events that Kafka refuses."""
+    items, is_whole = asyncio.run(_everything(limit))
+    if as_json:
+        print(to_json(items, indent=2, ensure_ascii=True).decode())
+    elif items:
+        console().print(_table(items))
+    elif is_whole:
+        print("Nothing needs attention.")
+    raise typer.Exit(0 if is_whole else 2)
+
+
+@parked.command()
+def show(item: Annotated[str, typer.Argument(metavar="ID")]) -> None:
+    """Show one in full, with the actions already taken on its order."""
+    details = asyncio.run(read_details(read_environment(), Ref.parse(item)))
+    print(to_json(details, indent=2, ensure_ascii=True).decode())
+
+
+@parked.command()
+def retry(
+    ids: Annotated[list[str] | None, typer.Argument(help="As shown by `saga parked list`.")] = None,
+    every: Annotated[bool, typer.Option("--all", help="Every parked event.")] = False,
+    ship_to: Annotated[str | None, typer.Option(help="A corrected address, as JSON.")] = None,
+    dry_run: DryRun = False,
+    note: Note = "",
+    by: By = None,
+) -> None:
+    """Apply a parked event again, or try an escalated step now."""
+    if every == bool(ids) or (ship_to and len(ids or []) != 1):
+        raise UserError("give either ids or --all, and --ship-to with exactly one id")
+    try:
+        correction = {"ship_to": json.loads(ship_to)} if ship_to else {}
+    except ValueError as error:
+        raise UserError(f"--ship-to is not JSON: {error}") from None
+    ids = ids or [item.id for item in asyncio.run(_everything(None))[0] if item.kind == "parked"]
+    _act(ids, "retry", dry_run, note, by, correction)
+
+
+@parked.command()
+def discard(ids: Ids, dry_run: DryRun = False, note: Note = "", by: By = None) -> None:
+    """Drop a parked event, and apply those that wait behind it."""
+    _act(ids, "discard", dry_run, note, by, {})
+
+
+@parked.command()
+def done(
+    item: Annotated[str, typer.Argument(metavar="ID")],
+    tracking_code: Annotated[str | None, typer.Option(help="Of a label bought by hand.")] = None,
+    dry_run: DryRun = False,
+    note: Note = "",
+    by: By = None,
+) -> None:
+    """Record that an escalated refund, void or label was done by hand."""
+    _act([item], "done", dry_run, note, by, {"tracking_code": tracking_code})
+
+
+@parked.command()
+def abandon(ids: Ids, dry_run: DryRun = False, note: Note = "", by: By = None) -> None:
+    """Give up on an order that cannot be shipped: refund it and restock it."""
+    _act(ids, "abandon", dry_run, note, by, {})
+
+
+async def _everything(limit: int | None) -> tuple[list[Item], bool]:
+    """The items, and whether every database answered."""
+    env, items, is_whole = read_environment(), list[Item](), True
+    for service in SERVICES:
+        try:
+            items += (found := await read_items(env, service, limit=limit))
+            if len(found) == limit:
+                print(f"{service} may have more: raise --limit", file=sys.stderr)
+        except OutageError as outage:
+            print(f"error: {outage}", file=sys.stderr)
+            is_whole = False
+    return items, is_whole
+
+
+def _table(items: Sequence[Item]) -> Table:
+    table = Table(box=None, header_style="dim")
+    for heading in ("id", "kind", "order", "since (UTC)", "cause"):
+        table.add_column(heading, overflow="fold")
+    for item in items:
+        cause = item.cause + (f" ({item.followers} more behind it)" if item.followers else "")
+        cells = (item.id, item.kind, item.order_id or "", f"{item.since:%Y-%m-%d %H:%M:%S}", cause)
+        table.add_row(*(Text(printable(cell, limit=600)) for cell in cells))
+    return table
+
+
+def _act(ids: list[str], verb: str, dry_run: bool, note: str, by: str | None, more: Json) -> None:
+    refs = [Ref.parse(text) for text in ids]
+    body = {"operator": by or getpass.getuser(), "note": note, "dry_run": dry_run} | more
+
+    async def act_on_all() -> list[bool]:
+        turns = asyncio.Semaphore(_AT_ONCE)
+
+        async def act_on(ref: Ref) -> bool:
+            try:
+                async with turns:
+                    print(printable(f"{ref}: {await act(client, ref, verb, body)}"))
+            except (UserError, OutageError) as refusal:
+                print(printable(f"error: {ref}: {refusal}", limit=1000), file=sys.stderr)
+                return False
+            return True
+
+        async with Client(read_environment()) as client:
+            return await asyncio.gather(*map(act_on, refs))
+
+    raise typer.Exit(0 if all(asyncio.run(act_on_all())) else 1)

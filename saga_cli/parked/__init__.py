@@ -1,0 +1,1 @@
+"""What waits for an operator: parked events, escalations, and what outsiders hold up."""

@@ -1,0 +1,119 @@
+"""The routes by which operators deal with parked events and escalations."""
+
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, HTTPException, Path, Request
+from pydantic import BaseModel
+
+from events.values import MAX_INTEGER, OrderId
+from saga_runtime import inputs
+from saga_runtime.batch import Batch
+from saga_runtime.decision import S
+from saga_runtime.errors import RefusedError, describe
+from saga_runtime.parking import ParkedEvents
+from saga_runtime.resolutions import Abandon, MarkDone, Resolution, Retry
+from saga_runtime.store import Store
+from saga_runtime.web.addresses import NewAddress
+from saga_runtime.web.bodies import Body, documented, read_body
+from saga_runtime.web.texts import OptionalText, RequiredText
+from saga_runtime.writer import Writer
+
+Verb = Literal["retry", "done", "abandon"]
+
+
+class Signed(Body):
+    operator: RequiredText
+    note: OptionalText = ""
+    dry_run: bool = False
+
+
+class Resolving(Signed):
+    ship_to: NewAddress | None = None
+    tracking_code: RequiredText | None = None
+
+    def as_message(self, verb: Verb) -> Resolution:
+        if (self.ship_to and verb != "retry") or (self.tracking_code and verb != "done"):
+            raise HTTPException(422, "ship_to goes with retry, and tracking_code with done")
+        if verb == "retry":
+            return Retry(self.ship_to)
+        return MarkDone(self.tracking_code) if verb == "done" else Abandon()
+
+
+class Effects(BaseModel):
+    """What the action does, or in a dry run would do."""
+
+    changes: list[str] = []  # no values but the status, as one may be an address
+    publishes: list[str] = []
+    calls: str | None = None
+    followers_applied: int = 0
+
+
+def operator_routes(store: Store[S], writer: Writer[S], parked: ParkedEvents[S]) -> APIRouter:
+    router = APIRouter()
+
+    @router.post("/parked/{parked_id}/{verb}", openapi_extra=documented(Signed))
+    async def handle_parked_event(
+        parked_id: Annotated[int, Path(ge=1, le=MAX_INTEGER)],
+        verb: Literal["retry", "discard"],
+        request: Request,
+    ) -> Effects:
+        """Then the events that waited behind it are applied, in order."""
+        body = await read_body(request, Signed)
+        if not (event := await parked.next_in_line(parked_id)):
+            raise HTTPException(404, "parked_id: no such event is parked")
+        is_retry = verb == "retry"
+        effects = await _rehearse(store, parked.as_input(event)) if is_retry else Effects()
+        if not body.dry_run:
+            action = inputs.Action(verb, body.operator, body.note)
+            await (parked.retry if is_retry else parked.remove)(event, action)
+            effects.followers_applied = await parked.release_followers(event.order_id)
+        return effects
+
+    @router.post("/escalations/{order_id:path}/{verb}", openapi_extra=documented(Resolving))
+    async def resolve_escalation(order_id: OrderId, verb: Verb, request: Request) -> Effects:
+        body = await read_body(request, Resolving)
+        message = body.as_message(verb)
+        state = (await store.read([order_id], []))[0][order_id].state
+        if not state.escalation:
+            raise HTTPException(404, "order_id: this service has not escalated that order")
+        for name in ("ship_to", "tracking_code"):
+            if getattr(body, name) and not hasattr(state, "tracking_code"):
+                raise HTTPException(422, f"{name}: only the shipping service takes it")
+        refusal = RefusedError(
+            f"`{verb}` does not apply, or not while a provider call is unsettled"
+        )
+        if type(message) not in store.rules.rules:
+            raise refusal
+        name = "retry with a corrected address" if body.ship_to else verb
+        item = inputs.Request(
+            order_id, message, action=inputs.Action(name, body.operator, body.note)
+        )
+        effects = await _rehearse(store, item)
+        if not body.dry_run:
+            await writer.submit(item)
+        if not item.had_effect:
+            raise refusal
+        return effects
+
+    return router
+
+
+async def _rehearse(store: Store[S], item: inputs.Input) -> Effects:
+    rows, available = await store.read(
+        [item.order_id], list(store.rules.counters_for(item.message))
+    )
+    row, batch = rows[item.order_id], Batch(store.rules, rows, available)
+    before, call_before = vars(row.state), row.call
+    try:
+        batch.apply(item)
+    except Exception as fault:
+        raise RefusedError(f"it fails: {describe(fault)}") from fault
+    return Effects(
+        changes=[
+            f"{name} = {value}" if name == "status" else name
+            for name, value in vars(row.state).items()
+            if value != before[name]
+        ],
+        publishes=[envelope.type for envelope in batch.outbox],
+        calls=type(row.call).__name__ if row.call != call_before else None,
+    )
