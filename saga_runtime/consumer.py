@@ -7,16 +7,24 @@ from contextlib import suppress
 from typing import Generic, NoReturn
 
 from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, ConsumerRecord, TopicPartition
-from aiokafka.errors import CommitFailedError, IllegalStateError, KafkaError
+from aiokafka.errors import (
+    CommitFailedError,
+    IllegalStateError,
+    KafkaError,
+    NoOffsetForPartitionError,
+    OffsetOutOfRangeError,
+)
 
 from events import envelope
 from saga_runtime.decision import S
-from saga_runtime.decoding import decode
-from saga_runtime.health import Pulse
+from saga_runtime.decoding import KNOWN_TYPES, decode
+from saga_runtime.gaps import Gap
+from saga_runtime.health import STALLED_AFTER_S, Pulse
 from saga_runtime.inputs import Delivery, Parking, RawRecord
 from saga_runtime.kafka import TIMEOUT_S, Kafka
 from saga_runtime.metrics import Metrics
 from saga_runtime.rulebook import Rulebook
+from saga_runtime.salvage import flaw_in
 from saga_runtime.tasks import together
 from saga_runtime.writer import Writer
 
@@ -26,7 +34,10 @@ _GROUP_OPTIONS = {
     # A killed replica's partitions move within the session timeout.
     "session_timeout_ms": 6000,
     "heartbeat_interval_ms": 1000,
+    # So do those of a replica that is alive but stuck, as when cut off from its database.
+    "max_poll_interval_ms": STALLED_AFTER_S * 1000,
     "max_poll_records": 4000,
+    "auto_offset_reset": "none",  # aiokafka would pass over deleted records without a word
 }
 
 
@@ -69,32 +80,57 @@ class Consumer(Generic[S]):
 
     async def _poll(self, consumer: AIOKafkaConsumer) -> NoReturn:
         while True:
-            polled = await consumer.getmany(timeout_ms=1000)
+            try:
+                polled = await consumer.getmany(timeout_ms=1000)
+            except NoOffsetForPartitionError as error:
+                await self._go_to_oldest(consumer, error.args[0], wanted=0)
+                continue
+            except OffsetOutOfRangeError as error:
+                await self._go_to_oldest(consumer, *error.args[0].popitem())
+                continue
             applied = self._applied  # a rebalance during the write leaves this one behind
             if polled:
                 await self._writer.deliver(self._decode(polled.values()))
                 applied |= {partition: got[-1].offset + 1 for partition, got in polled.items()}
             else:
-                # With nothing in hand a position is safe too, and it passes deleted records.
+                # With nothing in hand a position is safe too, and it passes transaction markers.
                 with suppress(IllegalStateError, TimeoutError):
                     async with asyncio.timeout(1):
                         applied |= {p: await consumer.position(p) for p in consumer.assignment()}
             self._polled_at = time.monotonic()
 
+    async def _go_to_oldest(
+        self, consumer: AIOKafkaConsumer, partition: TopicPartition, wanted: int
+    ) -> None:
+        """A gap is on record before it is passed."""
+        oldest = (await consumer.beginning_offsets([partition]))[partition]
+        gap = Gap(partition.topic, partition.partition, wanted, oldest)
+        if gap.wanted != gap.oldest:
+            await self._writer.deliver([gap.parking()])
+            self._metrics.missed.inc(gap.missed)
+        with suppress(IllegalStateError):  # it is another replica's by now
+            consumer.seek(partition, oldest)
+            self._applied[partition] = oldest
+
     def _decode(self, polled: Iterable[list[ConsumerRecord]]) -> list[Delivery | Parking]:
-        items = []
-        skipped = 0
+        items: list[Delivery | Parking] = []
+        skipped = unknown = 0
         for records in polled:
             for got in records:
                 name = envelope.header(got.headers, envelope.TYPE)
                 if name and name not in self._wanted:
-                    skipped += 1
+                    if name in KNOWN_TYPES:
+                        skipped += 1
+                    else:
+                        unknown += 1
                     continue
                 raw = RawRecord(
                     got.topic, got.partition, got.offset, got.key, got.value, got.headers
                 )
-                items.append(decode(raw, self._rules.events))
+                flaw = flaw_in(got)
+                items.append(Parking(None, raw, flaw) if flaw else decode(raw, self._rules.events))
         self._metrics.skipped.inc(skipped)
+        self._metrics.unknown.inc(unknown)
         return items
 
     async def _keep_committing(self, consumer: AIOKafkaConsumer) -> NoReturn:

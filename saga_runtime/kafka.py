@@ -12,6 +12,7 @@ from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.conn import collect_hosts, create_conn
 from aiokafka.partitioner import murmur2
 
+from saga_runtime import salvage
 from saga_runtime.errors import OutageError, SetupError, describe
 from saga_runtime.kafka_settings import KafkaSettings
 from saga_runtime.settings import Environment
@@ -26,6 +27,8 @@ _DENIED = (
     errors.GroupAuthorizationFailedError,
     ssl.SSLCertVerificationError,
 )
+
+salvage.install()
 
 
 def partition_for(order_id: str, partitions: int) -> int:
@@ -90,8 +93,10 @@ class Kafka:
     async def layout(self, admin: AIOKafkaAdminClient) -> list[dict[str, Any]]:
         """Each partition's `leader` and `replicas`."""
         # Asking for it by name would have many a broker create it, with unsafe settings.
-        topic = next((t for t in await admin.describe_topics() if t["topic"] == self.topic), None)
-        if not topic:
+        topics = {t["topic"]: t for t in await admin.describe_topics() if not t["is_internal"]}
+        if not topics:
+            raise OutageError("Kafka knows no topics: it has just started, or needs `saga migrate`")
+        if not (topic := topics.get(self.topic)):
             raise SetupError(f"the topic {self.topic} does not exist: run `saga migrate`")
         if topic["error_code"]:
             raise errors.for_code(topic["error_code"])

@@ -16,7 +16,9 @@ class Metrics:
         self._duplicates = self._counter("events_duplicate", "Events dropped by the step log")
         self._parked = self._counter("events_parked", "Records parked")
         self._emitted = self._counter("events_emitted", "Events written to the outbox")
-        self.skipped = self._counter("events_skipped", "Events of types that have no rule here")
+        self.skipped = self._counter("events_skipped", "Events of known types with no rule here")
+        self.unknown = self._counter("events_unknown", "Events skipped as their type is unknown")
+        self.missed = self._counter("events_missed", "Records deleted before they were read")
         self.lag = Gauge(
             "saga_consumer_lag",
             "Unread events in our partitions",

@@ -8,7 +8,7 @@ from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from aiokafka.errors import TopicAlreadyExistsError, for_code
 from pydantic import Field
 
-from saga_runtime.errors import SetupError, UserError
+from saga_runtime.errors import OutageError, SetupError, UserError
 from saga_runtime.kafka import TIMEOUT_S, Kafka
 from saga_runtime.settings import Environment, Settings
 
@@ -42,7 +42,7 @@ async def create_topic(env: Environment) -> bool:
             try:
                 await kafka.partitions(admin)
                 break
-            except SetupError:
+            except OutageError:
                 await asyncio.sleep(0.05)
     if code:
         await require_safe_topic(kafka)
