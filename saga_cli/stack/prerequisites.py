@@ -1,4 +1,4 @@
-"""Finding Postgres, Java and Maven, and saying how to install one that is missing."""
+"""Finding the programs that the stack and the tests run, and saying how to install each."""
 
 import os
 import re
@@ -21,6 +21,7 @@ PACKAGE_FOLDERS = (
     "opt/homebrew/opt/openjdk*/bin",
     "usr/local/opt/postgresql*/bin",
     "usr/local/opt/openjdk*/bin",
+    "usr/sbin",
 )
 
 
@@ -70,8 +71,21 @@ def find_ps() -> Path:
     raise MissingPrerequisiteError("ps", apt="install procps", brew="procps")
 
 
-def install_commands() -> Iterator[str]:
-    for find in (find_postgres, find_java, find_maven, find_ps):
+def find_pgbouncer() -> Path:
+    for pgbouncer in _installed("pgbouncer"):
+        return pgbouncer
+    raise MissingPrerequisiteError("PgBouncer", apt="install pgbouncer", brew="pgbouncer")
+
+
+def find_faketime() -> Path:
+    for faketime in _installed("faketime"):
+        return faketime
+    raise MissingPrerequisiteError("faketime", apt="install faketime", brew="libfaketime")
+
+
+def install_commands(for_tests: bool = False) -> Iterator[str]:
+    only_tests = (find_pgbouncer, find_faketime) if for_tests else ()
+    for find in (find_postgres, find_java, find_maven, find_ps, *only_tests):
         try:
             find()
         except MissingPrerequisiteError as missing:
@@ -96,4 +110,4 @@ def _version(program: Path, flag: str, pattern: str) -> str | None:
 
 
 if __name__ == "__main__":  # `scripts/setup` runs what this prints
-    print(*install_commands(), sep="\n")
+    print(*install_commands(for_tests="--tests" in sys.argv), sep="\n")
