@@ -7,7 +7,7 @@ from typing import NamedTuple, TextIO
 
 from saga_runtime.errors import UserError
 
-# The API's limit on any request.
+# The API's limit on any request. Importing it would load FastAPI into every bulk command.
 MAX_BODY_BYTES = 900_000
 
 

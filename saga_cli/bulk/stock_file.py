@@ -32,6 +32,8 @@ class Header(NamedTuple):
     names: list[str]
 
     def read(self, cells: list[str]) -> tuple[str, int]:
+        if len(cells) == 1:
+            raise ValueError(f"{quoted(cells[0])} is not a row: it has no {self.separator!r}")
         self._check_width(cells)
         row = dict(zip(self.names, cells, strict=False))
         return read_sku(row.get("sku", "")), read_on_hand(row.get("onhand", "").strip())

@@ -4,9 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from saga_cli.bulk.files import MAX_BODY_BYTES, open_text
+from saga_cli.bulk.files import open_text
 from saga_cli.bulk.order_file import OrderLine, count_orders, read_orders
 from saga_runtime.errors import UserError
+from saga_runtime.web.bodies import MAX_BODY_BYTES
 
 
 def test_lines_keep_their_bytes_and_their_numbers(tmp_path):

@@ -5,11 +5,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from saga_cli.bulk.files import MAX_BODY_BYTES, open_text
+from inventory_svc.schemas import NewLevels
+from saga_cli.bulk.files import open_text
 from saga_cli.bulk.stock_file import Level, read_stock
-from saga_cli.bulk.stock_import import MAX_LEVELS, batches
+from saga_cli.bulk.stock_import import batches
 from saga_cli.client import encode
 from saga_runtime.errors import UserError
+from saga_runtime.web.bodies import MAX_BODY_BYTES
 
 
 def read(text):
@@ -50,7 +52,7 @@ def test_a_table_reads_the_same_however_it_was_saved(text):
         ("B,1000000000000001", "is above"),
         pytest.param("B," + "9" * 5000, "is above", id="endless digits"),
         ("B,", "on_hand is empty"),
-        ("B", "on_hand is empty"),
+        ("B;5", "it has no ','"),
         (",5", "sku is empty"),
         pytest.param("B" * 256 + ",5", "at most 255", id="long sku"),
         ("B\x1b[0m,5", 'sku "B\\x1b[0m" holds a control character'),
@@ -130,5 +132,6 @@ def test_batches_hold_every_sku_and_fit_the_api(prefix, count, requests):
     sent = [[{"sku": sku, "on_hand": n} for sku, n in batch.items()] for batch in batches(levels)]
     assert len(sent) == requests
     assert [entry["on_hand"] for batch in sent for entry in batch] == list(range(count))
-    assert max(map(len, sent)) <= MAX_LEVELS
-    assert max(len(encode({"levels": batch})) for batch in sent) <= MAX_BODY_BYTES
+    for body in (encode({"levels": batch}) for batch in sent):
+        assert len(body) <= MAX_BODY_BYTES
+        NewLevels.model_validate_json(body)
