@@ -1,6 +1,6 @@
 """The payment service's routes."""
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from events.values import OrderId
 from payment_svc import storage
@@ -13,6 +13,11 @@ class PaymentView(BaseModel):
     status: Status
     amount_minor: int
     currency: str
+    client_secret: str | None = Field(
+        None,
+        exclude_if=lambda secret: secret is None,
+        description="Only while REQUIRES_ACTION: the storefront gives it to Stripe.js",
+    )
 
 
 def add_routes(service: Participant[Payment]) -> None:

@@ -50,6 +50,7 @@ class Provider(Generic[S]):
     name: str
     # Returns the call's final outcome, or raises if that is unknown. It must be safe to repeat.
     perform: Callable[[Call, S, CallContext], Awaitable[object]]
+    close: Callable[[], Awaitable[None]] | None = None  # awaited after its last call
 
 
 @dataclass(slots=True)
@@ -70,7 +71,7 @@ class Caller(Generic[S]):
         self.pulse = Pulse(store.rules.service, "calls")
         self._store = store
         self._writer = writer
-        self._perform = provider.perform
+        self._perform, self._close = provider.perform, provider.close
         self._flights: dict[str, _Flight[S]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._room_bytes = _ROOM_BYTES
@@ -82,7 +83,11 @@ class Caller(Generic[S]):
             await self.pulse.keep_running(self._sweep)
         finally:
             self._is_stopping = True
-            await asyncio.gather(*self._tasks)
+            try:
+                await asyncio.gather(*self._tasks)
+            finally:
+                if self._close:
+                    await self._close()
 
     def _start_committed(self, batch: Batch[S]) -> None:
         for order_id, change in batch.changes.items():

@@ -5,6 +5,7 @@ from functools import partial
 from events.values import Natural
 from saga_runtime.calls import Provider
 from saga_runtime.participant import Participant
+from saga_runtime.providers import is_chosen
 from saga_runtime.settings import Environment, Settings
 from shipping_svc import api, storage
 from shipping_svc.carrier import perform
@@ -24,7 +25,16 @@ def build(env: Environment) -> Participant[Shipment]:
         rules,
         storage.TABLE,
         counters=None if capacity is None else storage.daily_slots(capacity),
-        provider=Provider("sandbox", partial(perform, SandboxCarrier(env))),
+        provider=_carrier(env),
     )
     api.add_routes(service)
     return service
+
+
+def _carrier(env: Environment) -> Provider[Shipment]:
+    if not is_chosen(env, "shipping", "easypost"):
+        return Provider("sandbox", partial(perform, SandboxCarrier(env)))
+    # Imported late, as the SDK is an extra.
+    from shipping_svc.easypost_carrier import EasyPostCarrier
+
+    return Provider("easypost", partial(perform, EasyPostCarrier(env)))

@@ -1,0 +1,27 @@
+"""What the providers did for each order, whatever our own records say."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+
+@dataclass(slots=True)
+class Account:
+    """One order's entries. Amounts are in Stripe's units, and only refunds that were paid count."""
+
+    currency: str = ""
+    authorizations: list[int] = field(default_factory=list)
+    captures: list[int] = field(default_factory=list)
+    voids: list[int] = field(default_factory=list)  # of holds, expired ones included
+    refunds: list[int] = field(default_factory=list)
+    labels: list[str] = field(default_factory=list)  # tracking codes
+
+    @property
+    def held(self) -> int:
+        return sum(self.authorizations) - sum(self.captures) - sum(self.voids)
+
+    @property
+    def kept(self) -> int:
+        return sum(self.captures) - sum(self.refunds)
+
+
+Ledger = defaultdict[str, Account]

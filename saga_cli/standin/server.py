@@ -1,0 +1,178 @@
+"""Serves both providers on one loopback port, with their idempotency keys and their faults."""
+
+import asyncio
+import json
+import secrets
+from collections import Counter
+from typing import NamedTuple, Self
+from urllib.parse import parse_qsl
+
+from aiohttp import web
+from pydantic_core import to_json
+
+from saga_cli.stack.ports import LOOPBACK, free_port
+from saga_cli.standin.easypost import EasyPost
+from saga_cli.standin.exchange import Api, ApiError, Operation
+from saga_cli.standin.faults import Cue, Fault, Faults
+from saga_cli.standin.ledger import Account, Ledger
+from saga_cli.standin.stripe import Stripe
+
+_SHOP = {
+    "SAGA_EASYPOST_SERVICES": "USPS/Priority,USPS/PriorityMailInternational",
+    "SAGA_EASYPOST_FROM_NAME": "Example Shop",
+    "SAGA_EASYPOST_FROM_LINE1": "2 Example Street",
+    "SAGA_EASYPOST_FROM_CITY": "Exampleton",
+    "SAGA_EASYPOST_FROM_POSTAL_CODE": "00000",
+    "SAGA_EASYPOST_FROM_COUNTRY": "US",
+    "SAGA_EASYPOST_FROM_PHONE": "2025550100",
+    "SAGA_EASYPOST_PARCEL_LENGTH_CM": "30",
+    "SAGA_EASYPOST_PARCEL_WIDTH_CM": "20",
+    "SAGA_EASYPOST_PARCEL_HEIGHT_CM": "10",
+    "SAGA_EASYPOST_PARCEL_ITEM_G": "100",
+    "SAGA_EASYPOST_CUSTOMS_SIGNER": "Example Shop",
+    "SAGA_EASYPOST_CUSTOMS_DESCRIPTION": "Cotton T-shirts",
+    "SAGA_EASYPOST_CUSTOMS_TARIFF_NUMBER": "610910",
+    "SAGA_EASYPOST_CUSTOMS_ORIGIN_COUNTRY": "US",
+    "SAGA_EASYPOST_CUSTOMS_LIMITS": "USD=2500,EUR=2000,GBP=1800,JPY=350000",
+}
+_UNANSWERED = frozenset(Fault) - {Fault.ERROR_BEFORE, Fault.ERROR_AFTER, Fault.RATE_LIMITED}
+
+
+class _Answer(NamedTuple):
+    status: int
+    body: bytes
+    is_replay: bool = False
+
+
+class StandIn:
+    """Runs in the caller's event loop, and so outlives the services' processes.
+
+    `timeout_s` is how long the services wait for an answer, and so how long a time-out stalls.
+    """
+
+    def __init__(self, fault_rate: float = 0, seed: int = 0, timeout_s: float = 5) -> None:
+        self.ledger = Ledger(Account)
+        self.faults = Faults(fault_rate, seed, stall_s=timeout_s * 1.2)
+        self.requests = Counter[str]()  # by operation
+        self.stripe, self.easypost = Stripe(self.ledger), EasyPost(self.ledger)
+        self._timeout_s = timeout_s
+        self._port = free_port()
+        self._api_key = f"sk_test_{secrets.token_hex(12)}"
+        self._answers: dict[str, tuple[int, _Answer]] = {}
+        self._busy: set[str] = set()
+        self._stalled: set[asyncio.Task[object]] = set()
+
+    async def __aenter__(self) -> Self:
+        self._runner = web.ServerRunner(web.Server(self._handle, access_log=None))
+        await self._runner.setup()
+        await web.TCPSite(self._runner, LOOPBACK, self._port, backlog=1024).start()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        for task in self._stalled:
+            task.cancel()
+        await self._runner.cleanup()
+
+    @property
+    def env(self) -> dict[str, str]:
+        """Every setting that points the services here, with the rate limits lifted."""
+        env = {"SAGA_PAYMENT_PROVIDER": "stripe", "SAGA_SHIPPING_PROVIDER": "easypost", **_SHOP}
+        for provider in ("STRIPE", "EASYPOST"):
+            env[f"SAGA_{provider}_API_BASE"] = f"http://{LOOPBACK}:{self._port}"
+            env[f"SAGA_{provider}_API_KEY"] = self._api_key
+            env[f"SAGA_{provider}_REQUESTS_PER_S"] = "1000000"
+            env[f"SAGA_{provider}_TIMEOUT_S"] = str(self._timeout_s)
+        return env
+
+    def expire_keys(self) -> None:
+        """As Stripe may after a day."""
+        self._answers.clear()
+
+    async def _handle(self, request: web.BaseRequest) -> web.Response:
+        try:
+            answer = await self._answer(request, await request.read())
+        except ApiError as error:
+            answer = _failure(error)
+        except ConnectionError:  # the client was killed while it was sending
+            answer = None
+        if answer is None:
+            if request.transport:
+                request.transport.abort()
+            return web.Response()
+        return web.Response(
+            status=answer.status,
+            body=answer.body,
+            content_type="application/json",
+            headers={"Idempotent-Replayed": "true"} if answer.is_replay else None,
+        )
+
+    async def _answer(self, request: web.BaseRequest, body: bytes) -> _Answer | None:
+        version, _, path = request.path[1:].partition("/")
+        api: Api = self.stripe if version == "v1" else self.easypost
+        if request.headers.get("Authorization") != f"Bearer {self._api_key}":
+            raise api.error(401)
+        if api is self.stripe:
+            params = dict(parse_qsl(body.decode()) if body else request.query)
+        else:
+            params = json.loads(body or "{}")
+        key = request.headers.get("Idempotency-Key")
+        operation = api.route(request.method, path.split("/"), params, key)
+        self.requests[operation.name] += 1
+        fingerprint = hash((path, body))
+        if not (cue := self.faults.draw(operation.name, operation.order_id)):
+            return await self._run(api, operation, fingerprint, None)
+        task = asyncio.current_task()
+        assert task
+        self._stalled.add(task)
+        try:
+            return await self._run_with_fault(api, operation, fingerprint, cue)
+        finally:
+            self._stalled.discard(task)
+            cue.reached.set()
+            cue.finished.set()
+
+    async def _run_with_fault(
+        self, api: Api, operation: Operation, fingerprint: int, cue: Cue
+    ) -> _Answer | None:
+        if cue.fault is Fault.RATE_LIMITED:
+            raise api.error(429)
+        if cue.fault in (Fault.TIMEOUT_BEFORE, Fault.DELAYED):
+            await cue.stall()
+        if cue.fault in (Fault.TIMEOUT_BEFORE, Fault.DROP_BEFORE):
+            return None
+        answer = await self._run(api, operation, fingerprint, cue)
+        if cue.fault is Fault.TIMEOUT_AFTER:
+            await cue.stall()
+        return None if cue.fault in _UNANSWERED else answer
+
+    async def _run(
+        self, api: Api, operation: Operation, fingerprint: int, cue: Cue | None
+    ) -> _Answer:
+        key, fault = operation.key, cue.fault if cue else None
+        if key in self._busy:
+            return _failure(api.error(409))
+        if key and (first := self._answers.get(key)):
+            if first[0] != fingerprint:
+                return _failure(ApiError(400, type="idempotency_error"))
+            return first[1]._replace(is_replay=True)
+        if cue and fault is Fault.SLOW:
+            self._busy.update([key] if key else [])
+            await cue.stall()
+            self._busy.discard(key or "")
+        answer = None if fault is Fault.ERROR_BEFORE else _act(operation)
+        if not answer or fault is Fault.ERROR_AFTER:
+            answer = _failure(api.error(500))
+        if key and api.replays:
+            self._answers[key] = fingerprint, answer
+        return answer
+
+
+def _act(operation: Operation) -> _Answer:
+    try:
+        return _Answer(200, to_json(operation.act()))
+    except ApiError as error:
+        return _failure(error)
+
+
+def _failure(error: ApiError) -> _Answer:
+    return _Answer(error.status, to_json({"error": error.fields}))

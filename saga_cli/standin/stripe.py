@@ -1,0 +1,204 @@
+"""PaymentIntents and refunds as Stripe documents them, with the sandbox's tokens and limit."""
+
+import secrets
+import time
+from collections import defaultdict
+from functools import partial
+
+from saga_cli.standin.exchange import ApiError, Json, Operation
+from saga_cli.standin.ledger import Ledger
+from saga_cli.standin.stripe_params import check_params, invalid
+
+_FRAUD_LIMIT = 100_000
+_NEEDS_3DS = ("pm_card_threeDSecure2Required", "pm_card_authenticationRequired")
+_ERRORS = {
+    401: {"type": "invalid_request_error", "message": "Invalid API Key provided"},
+    409: {"type": "idempotency_error", "code": "idempotency_key_in_use"},
+    429: {"type": "invalid_request_error", "code": "rate_limit"},
+    500: {"type": "api_error", "message": "Something went wrong on our end"},
+}
+
+
+class _Collection(dict[str, Json]):
+    """Objects by id. An id holds the object's place, so that a page is found at once."""
+
+    def __init__(self, prefix: str, kind: str) -> None:
+        self._prefix, self._kind = prefix, kind
+        self._in_order: list[Json] = []
+
+    def add(self, **fields: object) -> Json:
+        new_id = f"{self._prefix}_{len(self):08d}{secrets.token_hex(6)}"
+        self[new_id] = {"id": new_id, "object": self._kind, "created": int(time.time()), **fields}
+        self._in_order.append(self[new_id])
+        return self[new_id]
+
+    def __missing__(self, key: str) -> Json:
+        raise ApiError(404, type="invalid_request_error", code="resource_missing", param="id")
+
+    def page(self, params: Json) -> Json:
+        after = params.get("starting_after")
+        end = int(self[after]["id"].partition("_")[2][:8]) if after else len(self)
+        start = max(end - min(int(params.get("limit", 10)), 100), 0)
+        return _list(self._in_order[start:end], has_more=start > 0)
+
+
+class Stripe:
+    replays = True
+
+    def __init__(self, ledger: Ledger) -> None:
+        self.slow_refunds: set[str] = set()  # orders whose refunds stay pending until settled
+        self._ledger = ledger
+        self._intents = _Collection("pi", "payment_intent")
+        self._refunds = _Collection("re", "refund")
+        self._intents_of = defaultdict[str, list[Json]](list)
+        self._refunds_of = defaultdict[str, list[Json]](list)
+
+    def intents(self, order_id: str) -> list[Json]:
+        return self._intents_of[order_id]
+
+    def refunds(self, order_id: str) -> list[Json]:
+        return [r for intent in self.intents(order_id) for r in self._refunds_of[intent["id"]]]
+
+    def authenticate(self, client_secret: str, passes: bool = True) -> None:
+        """The customer answers the 3-D Secure challenge."""
+        intent = self._intents[client_secret.partition("_secret_")[0]]
+        _require(intent, "requires_action")
+        if passes:
+            self._hold(intent)
+        else:
+            _decline(intent, code="payment_intent_authentication_failure")
+
+    def expire_hold(self, order_id: str) -> None:
+        self._cancel(self.intents(order_id)[-1])["cancellation_reason"] = "automatic"
+
+    def settle_refund(self, order_id: str, succeeds: bool) -> None:
+        """Ends the order's latest refund. Even one that has succeeded can still fail."""
+        refund, paid = self.refunds(order_id)[-1], self._ledger[order_id].refunds
+        if refund["status"] == "succeeded":
+            paid.remove(refund["amount"])
+        if succeeds:
+            paid.append(refund["amount"])
+            refund["status"] = "succeeded"
+        else:
+            refund.update(status="failed", failure_reason="expired_or_canceled_card")
+
+    def error(self, status: int) -> ApiError:
+        return ApiError(status, **_ERRORS[status])
+
+    def route(self, method: str, path: list[str], params: Json, key: str | None) -> Operation:
+        match method, path:
+            case "POST", ["payment_intents"]:
+                name, order_id = "create", params.get("metadata[order_id]", "")
+                act = partial(self._create, params)
+            case "POST", ["payment_intents", intent_id, "confirm" | "capture" | "cancel" as name]:
+                order_id = _order_of(intent := self._intents[intent_id])
+                act = partial(getattr(self, f"_{name}"), intent)
+            case "POST", ["refunds"]:
+                intent = self._intents[params.get("payment_intent", "")]
+                name, order_id = "refund", _order_of(intent)
+                act = partial(self._refund, intent, params)
+            case "GET", ["payment_intents", intent_id]:
+                intent = self._intents[intent_id]
+                return Operation("retrieve", _order_of(intent), lambda: intent)
+            case "GET", ["payment_intents"]:
+                return Operation("list", None, partial(self._intents.page, params))
+            case "GET", ["refunds"] if "payment_intent" in params:
+                intent = self._intents[params["payment_intent"]]
+                refunds = self._refunds_of[intent["id"]]
+                return Operation("refunds", _order_of(intent), partial(_list, refunds))
+            case "GET", ["refunds"]:
+                return Operation("refunds", None, partial(self._refunds.page, params))
+            case _:
+                raise ApiError(404, type="invalid_request_error", message="Unrecognized URL")
+        check_params(name, params)
+        return Operation(name, order_id, act, key)
+
+    def _create(self, params: Json) -> Json:
+        intent = self._intents.add(
+            amount=int(params["amount"]),
+            amount_received=0,
+            currency=params["currency"],
+            capture_method=params.get("capture_method", "automatic_async"),
+            payment_method=(method := params.get("payment_method")),
+            status="requires_confirmation" if method else "requires_payment_method",
+            metadata=_metadata(params),
+            last_payment_error=None,
+        )
+        intent["client_secret"] = f"{intent['id']}_secret_{secrets.token_hex(8)}"
+        self._intents_of[_order_of(intent)].append(intent)
+        return intent
+
+    def _confirm(self, intent: Json) -> Json:
+        _require(intent, "requires_confirmation", "requires_action")
+        if intent["amount"] > _FRAUD_LIMIT or intent["payment_method"] == "pm_card_declined":
+            why = "fraudulent" if intent["amount"] > _FRAUD_LIMIT else "generic_decline"
+            raise _decline(intent, code="card_declined", decline_code=why)
+        if intent["payment_method"] in _NEEDS_3DS:
+            intent["status"] = "requires_action"
+        else:
+            self._hold(intent)
+        return intent
+
+    def _hold(self, intent: Json) -> None:
+        account = self._ledger[_order_of(intent)]
+        account.currency = intent["currency"].upper()
+        account.authorizations.append(intent["amount"])
+        intent["status"] = "requires_capture"
+        if intent["capture_method"] != "manual":
+            self._capture(intent)
+
+    def _capture(self, intent: Json) -> Json:
+        _require(intent, "requires_capture")
+        if intent["payment_method"] == "pm_capture_fails":
+            raise ApiError(402, type="card_error", code="card_declined")
+        self._ledger[_order_of(intent)].captures.append(intent["amount"])
+        intent.update(status="succeeded", amount_received=intent["amount"])
+        return intent
+
+    def _cancel(self, intent: Json) -> Json:
+        if not intent["status"].startswith("requires_"):
+            raise invalid("payment_intent_unexpected_state")
+        if intent["status"] == "requires_capture":
+            self._ledger[_order_of(intent)].voids.append(intent["amount"])
+        intent["status"] = "canceled"
+        return intent
+
+    def _refund(self, intent: Json, params: Json) -> Json:
+        _require(intent, "succeeded")
+        refunds, order_id = self._refunds_of[intent["id"]], _order_of(intent)
+        left = intent["amount"] - sum(r["amount"] for r in refunds if r["status"] != "failed")
+        if not left:
+            raise invalid("charge_already_refunded")
+        if (amount := int(params.get("amount", left))) > left:
+            raise invalid("amount_too_large", "amount")
+        refund = self._refunds.add(
+            amount=amount, payment_intent=intent["id"], status="pending", metadata=_metadata(params)
+        )
+        refunds.append(refund)
+        if order_id not in self.slow_refunds:
+            refund["status"] = "succeeded"
+            self._ledger[order_id].refunds.append(amount)
+        return refund
+
+
+def _require(intent: Json, *statuses: str) -> None:
+    if intent["status"] not in statuses:
+        raise invalid("payment_intent_unexpected_state")
+
+
+def _decline(intent: Json, **why: str) -> ApiError:
+    error = {"type": "card_error", **why}
+    intent.update(status="requires_payment_method", payment_method=None, last_payment_error=error)
+    return ApiError(402, **error)
+
+
+def _order_of(intent: Json) -> str:
+    return str(intent["metadata"].get("order_id", ""))
+
+
+def _metadata(params: Json) -> Json:
+    return {name[9:-1]: value for name, value in params.items() if name.startswith("metadata[")}
+
+
+def _list(oldest_first: list[Json], has_more: bool = False) -> Json:
+    return {"object": "list", "data": oldest_first[::-1], "has_more": has_more}

@@ -1,0 +1,73 @@
+"""EasyPost's blocking SDK, paced, with each error sorted into a refusal or an unknown outcome."""
+
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
+
+from easypost.easypost_client import EasyPostClient
+from easypost.errors.api.api_error import ApiError
+from easypost.errors.general.easypost_error import EasyPostError
+from easypost.requestor import RequestMethod, Requestor
+from requests.adapters import HTTPAdapter
+
+from saga_runtime.errors import OutageError
+from saga_runtime.pacing import Lane
+from saga_runtime.providers import codes
+from shipping_svc.easypost_settings import EasyPostSettings
+
+_CALLS_AT_ONCE = 32
+# Codes that end so come as a 4xx, though the carrier behind EasyPost has not said no.
+_UNDECIDED = ("TIMED_OUT", "NO_RESPONSE", "IN_PROGRESS", "RATES.UNAVAILABLE", "VERIFY.UNAVAILABLE")
+
+
+class RefusedError(Exception):
+    """EasyPost understood the request, and did not do it."""
+
+
+class UnpaidError(OutageError):
+    """The account has no funds, which is no fault of the order's."""
+
+
+class EasyPostLane(Lane):
+    def __init__(self, settings: EasyPostSettings, requests_per_s: float) -> None:
+        super().__init__("EasyPost", requests_per_s, _CALLS_AT_ONCE)
+        base = settings.api_base.removesuffix("/v2")
+        client = EasyPostClient(settings.api_key.get_secret_value(), f"{base}/v2")
+        client.timeout = settings.timeout_s  # type: ignore[assignment]
+        # The SDK has no options for these. It would keep ten connections, retry past the pacing,
+        # and let a ~/.netrc replace the key.
+        client._requests_session.mount(base, HTTPAdapter(pool_maxsize=_CALLS_AT_ONCE))
+        client._requests_session.trust_env = False
+        # Plain JSON: the SDK's models import a module for each object in an answer.
+        self._request = Requestor(client).request  # type: ignore[no-untyped-call]
+        self._threads = ThreadPoolExecutor(_CALLS_AT_ONCE, "easypost")
+
+    async def get(self, path: str) -> dict[str, Any]:
+        return await self._send(RequestMethod.GET, path, {})
+
+    async def post(self, path: str, **body: object) -> dict[str, Any]:
+        return await self._send(RequestMethod.POST, path, body)
+
+    async def _send(self, method: RequestMethod, path: str, body: dict[str, Any]) -> dict[str, Any]:
+        await self.pace()
+        request = partial(self._request, method, path, body)
+        try:
+            return await asyncio.get_running_loop().run_in_executor(self._threads, request)
+        except EasyPostError as error:
+            if getattr(error, "http_status", None) == 429:
+                self.slow_down()
+            raise _sorted(error) from None
+
+
+def _sorted(error: EasyPostError) -> Exception:
+    if not isinstance(error, ApiError) or not (status := error.http_status):
+        return OutageError(f"EasyPost gave no answer: {type(error).__name__}")
+    faults: list[object] = [*error.errors] if isinstance(error.errors, list) else []
+    what = codes(error.code, *(fault.get("field") for fault in faults if isinstance(fault, dict)))
+    if status in (400, 422) and error.code and not str(error.code).endswith(_UNDECIDED):
+        return RefusedError(what)
+    cause = f"EasyPost answered {status} ({what})"
+    if status == 402:
+        return UnpaidError(f"{cause}: the account needs funds")
+    return OutageError(f"{cause}: check SAGA_EASYPOST_API_KEY" if status in (401, 403) else cause)
