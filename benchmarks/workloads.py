@@ -5,14 +5,9 @@ import json
 import random
 from collections.abc import Iterator
 
+from saga_cli.scenarios.actions import EXAMPLE_ADDRESS
+
 SKUS = [f"SKU-{number}" for number in range(1000)]
-_ADDRESS = {
-    "name": "Recipient",
-    "line1": "1 Example Street",
-    "city": "Exampleton",
-    "postal_code": "00000",
-    "country": "US",
-}
 
 
 def carts(seed: int) -> Iterator[bytes]:
@@ -27,7 +22,7 @@ def carts(seed: int) -> Iterator[bytes]:
                 ],
                 "currency": "USD",
                 "payment_method": "pm_card_visa",
-                "ship_to": _ADDRESS,
+                "ship_to": EXAMPLE_ADDRESS,
             }
         ).encode()[1:]
         for _ in range(5000)

@@ -89,6 +89,11 @@ class Client:
     async def order(self, order_id: str, wait_s: float = 0) -> Json:
         return dict(await self._call("order", "GET", f"/orders/{escape(order_id)}", wait_s=wait_s))
 
+    async def orders(self, after: str | None = None) -> Json:
+        """A page of them, newest first."""
+        query = f"&after={escape(after)}" if after else ""
+        return dict(await self._call("order", "GET", f"/orders?limit=1000{query}"))
+
     async def cancel(self, order_id: str) -> Json:
         return dict(await self._call("order", "POST", f"/orders/{escape(order_id)}/cancel"))
 

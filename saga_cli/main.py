@@ -21,6 +21,7 @@ COMMANDS = (
     "audit",
     "parked",
     "erase",
+    "chaos",
 )
 
 

@@ -12,7 +12,7 @@ from saga_runtime.settings import SERVICES
 
 Service = Literal["order", "inventory", "payment", "shipping"]
 
-_ADDRESS = {
+EXAMPLE_ADDRESS = {
     "name": "Recipient",
     "line1": "1 Example Street",
     "city": "Exampleton",
@@ -58,7 +58,7 @@ class Place(Step, extra="allow"):
 
     async def play(self, stage: Stage) -> None:
         body = self.model_dump(mode="json", exclude={"do", "copies"})
-        body["ship_to"] = _ADDRESS | self.ship_to
+        body["ship_to"] = EXAMPLE_ADDRESS | self.ship_to
         for line in body["items"]:
             line["sku"] = stage.own(line["sku"])
         numbered = [f"{self.order_id}-{number + 1}" for number in range(self.copies)]

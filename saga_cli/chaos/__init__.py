@@ -1,0 +1,1 @@
+"""`saga chaos`: a mixed load, seeded faults, and then the books."""

@@ -1,0 +1,67 @@
+"""Holds the system's own records against the clients' and the providers'."""
+
+from saga_cli.audit.checks import Findings
+from saga_cli.audit.report import Report, run_audit
+from saga_cli.chaos.shoppers import Receipt, Shoppers
+from saga_cli.client import Client, Json
+from saga_cli.standin import Account
+from saga_cli.standin.ledger import Ledger
+from saga_runtime.settings import Environment
+
+
+async def check_books(
+    env: Environment, client: Client, shoppers: Shoppers, ledger: Ledger, supplied: int
+) -> Report:
+    report = await run_audit(env)
+    orders = await _all_orders(client)
+    for order_id in sorted(shoppers.receipts.keys() | orders.keys() | ledger.keys()):
+        order, receipt = orders.get(order_id), shoppers.receipts.get(order_id)
+        report.record(order_id, _against_client(order, receipt))
+        if order and order["saga"] != "RUNNING":
+            report.record(order_id, _against_providers(order, ledger.get(order_id, Account())))
+    for order_id, detail in shoppers.contradictions:
+        report.record(order_id, iter([("verdict_changed", detail)]))
+    if report.stock["supplied"] != supplied:
+        detail = f"{supplied:,} were supplied, but {report.stock['supplied']:,} are on record"
+        report.record("stock", iter([("stock_unbalanced", detail)]))
+    for service, backlog in report.backlog.items():
+        left = [("stuck", f"{count:,} {name}") for name, count in backlog.items() if count]
+        report.record(service, iter(left))
+    return report
+
+
+def _against_client(order: Json | None, receipt: Receipt | None) -> Findings:
+    if not order:
+        yield "lost", "it was accepted, and the order service has no such order"
+    elif not receipt:
+        yield "unknown_order", "no client placed it"
+    elif order["saga"] == "RUNNING":
+        yield "stuck", f"it is {order['status']}, and its saga never ended"
+    elif receipt.status not in (None, order["status"]):
+        yield "verdict_changed", f"the client heard {receipt.status}, and it is {order['status']}"
+    elif receipt.amount_minor != order["amount_minor"]:
+        yield (
+            "wrong_amount",
+            f"placed for {receipt.amount_minor}, stored as {order['amount_minor']}",
+        )
+
+
+def _against_providers(order: Json, account: Account) -> Findings:
+    is_completed = order["saga"] == "COMPLETED"
+    amounts = (account.authorizations, account.captures, account.refunds)
+    if len(account.labels) > 1 or any(len(entries) > 1 for entries in amounts):
+        yield "doubled", f"the providers' ledger has {account}"
+    elif account.held:
+        yield "leaked_hold", f"the gateway still holds {account.held} for a {order['saga']} saga"
+    elif account.kept != order["amount_minor"] * is_completed:
+        yield "wrong_amount", f"the gateway kept {account.kept} for a {order['saga']} saga"
+    elif len(account.labels) != is_completed:
+        yield "wrong_labels", f"{len(account.labels)} labels were bought for a {order['saga']} saga"
+
+
+async def _all_orders(client: Client) -> dict[str, Json]:
+    orders: dict[str, Json] = {}
+    after = None
+    while after := (page := await client.orders(after))["next"]:
+        orders |= {order["order_id"]: order for order in page["orders"]}
+    return orders | {order["order_id"]: order for order in page["orders"]}
