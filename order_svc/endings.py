@@ -79,7 +79,7 @@ class Endings:
 
             async def recheck() -> NoReturn:
                 while True:
-                    await listener.execute("SELECT", timeout=TIMEOUT_S)
+                    await self._database.check(listener)
                     self.pulse.beat()
                     # A notice is lost if its sender dies first, or while we are not listening.
                     await self._look_up(self._waiters)

@@ -1,23 +1,18 @@
 """Connections to one service's database, with every wait bounded and errors sorted by cause."""
 
 import asyncio
-import ssl
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any
 
 import asyncpg
-from asyncpg.connect_utils import SessionAttribute
 
-from saga_runtime.errors import OutageError, SetupError, describe
-from saga_runtime.settings import DatabaseSettings, Environment
+from saga_runtime.connecting import TIMEOUT_S as TIMEOUT_S
+from saga_runtime.connecting import Connection as Connection
+from saga_runtime.connecting import Connector
+from saga_runtime.errors import OutageError, describe
+from saga_runtime.settings import Environment
 
-if TYPE_CHECKING:
-    Connection: TypeAlias = asyncpg.Connection[asyncpg.Record]
-else:
-    Connection = asyncpg.Connection
-
-TIMEOUT_S = 5
 _MAX_CONNECTIONS = 6
 
 # Services only ever look rows up by key. A plan chosen while a table was small would keep its
@@ -35,13 +30,6 @@ _REJECTIONS = (
     asyncpg.ProgramLimitExceededError,
 )
 _FAILURES = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError)
-_BAD_SETTING = (
-    asyncpg.InvalidAuthorizationSpecificationError,
-    asyncpg.InvalidCatalogNameError,
-    asyncpg.InsufficientPrivilegeError,
-    ssl.SSLCertVerificationError,
-    FileNotFoundError,
-)
 
 
 class Database:
@@ -49,7 +37,7 @@ class Database:
 
     def __init__(self, env: Environment, service: str) -> None:
         self.service = service
-        self._dsn = DatabaseSettings.read(env, service).dsn
+        self._connector = Connector(env, service)
         self._idle: list[Connection] = []
         self._slots = asyncio.Semaphore(_MAX_CONNECTIONS)
 
@@ -58,13 +46,13 @@ class Database:
         connection = None
         try:
             async with asyncio.timeout(TIMEOUT_S + 1), self._slots:
-                if self._idle:
-                    connection = self._idle.pop()
-                else:
-                    connection = await self._connect()
-                    await connection.execute(_KEYED_ACCESS)
+                connection = self._take_idle() or await self._connector.connect(_KEYED_ACCESS)
                 rows = await connection.fetch(sql, *args)
+            self._connector.require_writable(connection)
         except _REJECTIONS:
+            raise
+        except OutageError:
+            self.close()
             raise
         except _FAILURES as error:
             self.close()  # the others most likely lead to the same dead or read-only server
@@ -85,11 +73,16 @@ class Database:
     async def session(self) -> AsyncIterator[Connection]:
         """A connection of its own, for long work: migrating, auditing, listening."""
         with self.blamed():
-            connection = await self._connect()
+            connection = await self._connector.connect()
             try:
                 yield connection
             finally:
                 connection.terminate()
+
+    async def check(self, session: Connection) -> None:
+        """Raises unless a session that only waits still leads to the writable server."""
+        await session.execute("SELECT", timeout=TIMEOUT_S)
+        self._connector.require_writable(session)
 
     @contextmanager
     def blamed(self) -> Iterator[None]:
@@ -100,26 +93,15 @@ class Database:
             raise self._outage(error) from error
 
     def close(self) -> None:
+        self._connector.vet_again()
         while self._idle:
             self._idle.pop().terminate()
 
-    async def _connect(self) -> Connection:
-        try:
-            return await asyncpg.connect(
-                self._dsn.get_secret_value(),
-                timeout=TIMEOUT_S,
-                target_session_attrs=SessionAttribute.read_write,
-                server_settings={"application_name": f"saga-{self.service}"},
-            )
-        except asyncpg.TargetServerAttributeNotMatched as error:
-            raise OutageError(f"the {self.service} database is read-only") from error
-        except _BAD_SETTING as error:
-            raise self._refusal(describe(error)) from None
-        except ValueError:  # a parser's complaint can quote the password
-            raise self._refusal("it is not a valid DSN, or its sslrootcert is missing") from None
-
-    def _refusal(self, cause: str) -> SetupError:
-        return SetupError(f"SAGA_{self.service.upper()}_DSN is refused: {cause}")
+    def _take_idle(self) -> Connection | None:
+        while self._idle:
+            if not (connection := self._idle.pop()).is_closed():  # as it is after a restart
+                return connection
+        return None
 
     def _outage(self, error: Exception) -> OutageError:
         return OutageError(f"the {self.service} database is unavailable ({describe(error)})")

@@ -1,8 +1,9 @@
 """Forward-only migrations: the numbered SQL files in a package's `migrations` folder."""
 
+import asyncio
 from importlib.resources import files
 
-from saga_runtime.database import Connection, Database
+from saga_runtime.database import TIMEOUT_S, Connection, Database
 from saga_runtime.errors import UserError
 
 _LOCK = 0x5A6A  # any constant: it makes two migrations at once take turns
@@ -25,7 +26,7 @@ async def migrate(database: Database, package: str) -> list[str]:
 
 async def require_migrated(database: Database, package: str) -> None:
     """A newer schema passes, so that old and new replicas can overlap in an upgrade."""
-    async with database.session() as connection:
+    async with database.session() as connection, asyncio.timeout(TIMEOUT_S):
         if pending := await _pending(connection, database, package):
             raise UserError(
                 f"the {database.service} database lacks {', '.join(pending)}: run `saga migrate`"
