@@ -27,4 +27,4 @@ def _gateway(env: Environment) -> Provider[Payment]:
     from payment_svc.stripe_gateway import StripeGateway
 
     stripe = StripeApi(env)
-    return Provider("stripe", partial(perform, StripeGateway(stripe)), stripe.close)
+    return Provider("stripe", partial(perform, StripeGateway(stripe)), stripe.aclose)

@@ -9,7 +9,7 @@ import aiohttp
 import stripe
 from pydantic import Field, SecretStr, field_validator
 
-from saga_runtime.errors import OutageError
+from saga_runtime.errors import OutageError, SetupError
 from saga_runtime.pacing import Lane
 from saga_runtime.providers import ApiSettings, codes
 from saga_runtime.settings import Environment
@@ -52,6 +52,10 @@ class CardRefusedError(RefusedError):
     pass
 
 
+class MissingError(OutageError):
+    """This account has no such object."""
+
+
 class ReplayedFailureError(OutageError):
     """The 500 of an earlier try, which this key will bring back for a day."""
 
@@ -78,7 +82,7 @@ class StripeApi:
     def lane(self) -> "StripeLane":
         return StripeLane("Stripe", self._requests_per_s / _LANES, _CALLS_AT_ONCE)
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         await self._http.close_async()  # type: ignore[no-untyped-call]
 
 
@@ -120,6 +124,8 @@ def _sorted(error: stripe.StripeError) -> Exception:
         return RefusedError(what)
     cause = f"Stripe answered {status} ({what})"
     if status in (401, 403):
-        return OutageError(f"{cause}: check SAGA_STRIPE_API_KEY and its permissions")
+        return SetupError(f"{cause}: check SAGA_STRIPE_API_KEY and its permissions")
+    if status == 404 and code == "resource_missing":
+        return MissingError(f"{cause}: is SAGA_STRIPE_API_KEY of another account or mode?")
     is_replayed = (error.headers or {}).get("Idempotent-Replayed") == "true"
     return ReplayedFailureError(cause) if is_replayed and status >= 500 else OutageError(cause)

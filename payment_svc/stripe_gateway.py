@@ -11,7 +11,7 @@ from functools import partial
 from typing import TypeVar
 
 from stripe import PaymentIntent, RequestOptions
-from stripe.params import PaymentIntentCreateParams, RefundCreateParams
+from stripe.params import PaymentIntentCreateParams, RefundCreateParams, RefundListParams
 
 from payment_svc.calls import (
     AuthorizationPending,
@@ -103,35 +103,36 @@ class StripeGateway:
 
     async def refund(self, payment: Payment, request: CallContext) -> Undoing:
         assert payment.reference
-        lane, key = self._other, keyed(payment.reference, request.key)
         attempt = request.key.rpartition("/")[2]
-        async with lane.turn():
+        params: RefundCreateParams = {
+            "payment_intent": payment.reference,
+            "metadata": {"order_id": payment.order_id, "attempt": attempt},
+        }
+        post = partial(self._refunds.create_async, params)
+        async with self._other.turn():
             # Always read first: an earlier try, or a person, may have refunded it.
-            read = partial(
-                self._refunds.list_async, {"payment_intent": payment.reference, "limit": 100}
-            )
-            refunds = (await lane.send(read)).data
-            paid = sum(refund.amount for refund in refunds if refund.status == "succeeded")
-            if paid == stripe_amount(payment.amount_minor, payment.currency):
-                return Undone()
-            for refund in refunds:
-                if refund.status in ("pending", "requires_action"):
-                    return UndoPending(_poll_s(refund.created, _UNDO_POLL_CAP_S))
-            for refund in refunds:
-                is_ours = getattr(refund.metadata, "attempt", None) == attempt
-                if is_ours and refund.status != "succeeded":
-                    return UndoRefused(codes(refund.status, getattr(refund, "failure_reason", "")))
-            params: RefundCreateParams = {
-                "payment_intent": payment.reference,
-                "metadata": {"order_id": payment.order_id, "attempt": attempt},
-            }
+            if known := await self._refund_so_far(payment, attempt):
+                return known
             try:
-                made = await _post(lane, partial(self._refunds.create_async, params), key)
+                made = await _post(self._other, post, keyed(payment.reference, attempt))
             except RefusedError as refusal:
-                if str(refusal).startswith("charge_already_refunded") and request.is_repeat:
-                    return UndoPending(1)  # an earlier try has just landed
-                return UndoRefused(str(refusal))
+                return await self._refund_so_far(payment, attempt) or UndoRefused(str(refusal))
         return Undone() if made.status == "succeeded" and not is_replay(made) else UndoPending(1)
+
+    async def _refund_so_far(self, payment: Payment, attempt: str) -> Undoing | None:
+        assert payment.reference
+        query: RefundListParams = {"payment_intent": payment.reference, "limit": 100}
+        refunds = (await self._other.send(partial(self._refunds.list_async, query))).data
+        paid = sum(refund.amount for refund in refunds if refund.status == "succeeded")
+        if paid == stripe_amount(payment.amount_minor, payment.currency):
+            return Undone()
+        for refund in refunds:
+            if refund.status in ("pending", "requires_action"):
+                return UndoPending(_poll_s(refund.created, _UNDO_POLL_CAP_S))
+        for refund in refunds:
+            if getattr(refund.metadata, "attempt", None) == attempt:
+                return UndoRefused(codes(refund.status, getattr(refund, "failure_reason", None)))
+        return None
 
     async def _create(
         self, payment: Payment, request: CallContext

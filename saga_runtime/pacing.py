@@ -46,7 +46,7 @@ class Lane:
     def slow_down(self) -> None:
         """The provider said 429: other clients share its limit."""
         lost_s = self._interval_s * _TURNS_LOST_TO_A_429
-        self._next_at = max(self._next_at, time.monotonic()) + lost_s
+        self._next_at = max(self._next_at, time.monotonic() + lost_s)
 
 
 async def _sleep_until(moment: float) -> None:

@@ -2,12 +2,14 @@ import asyncio
 from typing import Annotated
 
 import typer
-from pydantic_core import to_json
+from pydantic_core import to_json, to_jsonable_python
 
-from saga_cli.audit.report import run_audit
+from saga_cli.audit.report import Report, run_audit
 from saga_cli.audit.summary import summary
 from saga_cli.console import console
-from saga_runtime.settings import read_environment
+from saga_runtime.errors import UserError
+from saga_runtime.providers import is_chosen
+from saga_runtime.settings import Environment, read_environment
 
 app = typer.Typer()
 
@@ -15,11 +17,27 @@ app = typer.Typer()
 @app.command()
 def audit(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    provider: Annotated[
+        bool, typer.Option("--provider", help="Also reconcile the payments with the gateway's.")
+    ] = False,
 ) -> None:
     """Check every order, and the totals of money and stock. Exits with 1 on a breach."""
-    report = asyncio.run(run_audit(read_environment()))
+    env = read_environment()
+    if provider and not is_chosen(env, "payment", "stripe"):
+        raise UserError("--provider needs a real gateway, and SAGA_PAYMENT_PROVIDER is the sandbox")
+    report = asyncio.run(run_audit(env))
+    counts = _reconcile(env, report) if provider else None
     if as_json:
-        print(to_json(report, indent=2, ensure_ascii=True).decode())
+        fields = to_jsonable_python(report) | ({"provider": counts} if counts else {})
+        print(to_json(fields, indent=2, ensure_ascii=True).decode())
     else:
+        if counts:
+            print("stripe ", ", ".join(f"{n:,} {k.replace('_', ' ')}" for k, n in counts.items()))
         console().print(summary(report), soft_wrap=True)
     raise typer.Exit(0 if report.ok else 1)
+
+
+def _reconcile(env: Environment, report: Report) -> dict[str, int]:
+    from saga_cli.audit.provider import reconcile  # late, as the SDK is an extra
+
+    return asyncio.run(reconcile(env, report))

@@ -1,6 +1,7 @@
 import pytest
 
 from saga_cli.standin import StandIn
+from tests.providers.adapters import gateway_on
 from tests.providers.checkout import Checkout
 from tests.support.system import deployed
 
@@ -25,3 +26,9 @@ async def checkout(infra, tmp_path_factory):
     async with StandIn(timeout_s=2) as stand_in, deployed(infra, folder, stand_in.env) as system:
         await system.run_all()
         yield Checkout(system, stand_in)
+
+
+@pytest.fixture
+async def gateway(providers):
+    async with gateway_on(providers.env) as stripe:
+        yield stripe

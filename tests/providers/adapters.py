@@ -1,0 +1,53 @@
+"""Calls the adapters as the runtime would, with no Kafka or Postgres."""
+
+from contextlib import aclosing, asynccontextmanager
+from dataclasses import replace
+
+from events import Address, Line
+from payment_svc.calls import AuthorizationPending, Authorized
+from payment_svc.state import Payment
+from payment_svc.stripe_api import StripeApi
+from payment_svc.stripe_gateway import StripeGateway
+from saga_runtime.decision import CallContext
+from saga_runtime.errors import OutageError
+from shipping_svc.state import Shipment
+from tests.providers.checkout import PRICE
+from tests.support.orders import ADDRESS, line
+
+PAYMENT = Payment(order_id="O-1", amount_minor=PRICE, currency="USD", payment_method="pm_card_visa")
+
+
+@asynccontextmanager
+async def gateway_on(env):
+    assert env["SAGA_STRIPE_API_BASE"].startswith("http://127.0.0.1:")
+    async with aclosing(StripeApi(env)) as api:
+        yield StripeGateway(api)
+
+
+async def once(method, state, attempt=0, is_repeat=False):
+    key = f"{state.order_id}/{method.__name__}#{attempt}"
+    return await method(state, CallContext(key, is_repeat))
+
+
+async def settle(method, state, between_tries=lambda: None):
+    for tries in range(5):
+        try:
+            return await once(method, state, is_repeat=tries > 0)
+        except OutageError:
+            between_tries()
+    raise AssertionError("the call never settled")
+
+
+async def authorized(gateway, payment=PAYMENT, between_tries=lambda: None):
+    pending = await settle(gateway.authorize, payment, between_tries)
+    assert isinstance(pending, AuthorizationPending)
+    payment = replace(payment, reference=pending.reference)
+    assert await settle(gateway.authorize, payment, between_tries) == Authorized(pending.reference)
+    return payment
+
+
+def shipment(*lines, currency="USD", **address):
+    items = tuple(Line(**fields) for fields in lines or [line("SKU-77")])
+    return Shipment(
+        order_id="O-1", ship_to=Address(**ADDRESS | address), items=items, currency=currency
+    )

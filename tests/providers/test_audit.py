@@ -1,0 +1,116 @@
+"""`saga audit --provider`."""
+
+import asyncio
+import json
+from dataclasses import replace
+
+import pytest
+
+from saga_cli.audit.provider import reconcile
+from saga_cli.audit.report import Report
+from saga_cli.standin import StandIn
+from tests.providers.adapters import PAYMENT, authorized, once
+from tests.providers.checkout import Checkout
+from tests.support.orders import body
+from tests.support.system import deployed, saga
+
+INSERT = """
+    INSERT INTO payments (order_id, amount_minor, currency, reference, status, is_done_by_hand,
+        version, size_bytes, payment_method, timeout_s, is_stock_held, undo_attempt)
+    VALUES ($1, $2, 'USD', $3, $4, $5, 1, 0, '', 0, true, 0)
+"""
+
+
+async def record(system, payment, status, amount_minor=None, is_done_by_hand=False):
+    amount_minor = amount_minor or payment.amount_minor
+    row = payment.order_id, amount_minor, payment.reference, status, is_done_by_hand
+    await system.sql("payment", INSERT, *row)
+
+
+async def test_it_finds_every_kind_of_disagreement_both_ways(fresh, gateway):
+    async def at_stripe(order_id, *steps):
+        payment = await authorized(gateway, replace(PAYMENT, order_id=order_id))
+        for step in steps:
+            await once(step, payment)
+        return payment
+
+    system, capture, refund = fresh.system, gateway.capture, gateway.refund
+    await at_stripe("no row, held")
+    await at_stripe("no row, charged", capture)
+    await at_stripe("no row, refunded", capture, refund)
+    await record(system, await at_stripe("twice", capture), "CHARGED")
+    await at_stripe("twice", capture)
+    await record(system, await at_stripe("never captured"), "CHARGED")
+    await record(system, await at_stripe("paid back", capture, refund), "CHARGED")
+    await record(system, await at_stripe("still held"), "VOIDED")
+    await record(system, await at_stripe("refund failed late", capture, refund), "REFUNDED")
+    fresh.providers.stripe.settle_refund("refund failed late", succeeds=False)
+    await record(system, await at_stripe("amount", capture), "CHARGED", amount_minor=1)
+    await record(system, replace(PAYMENT, order_id="unknown", reference="pi_0"), "CHARGED")
+    await record(system, await at_stripe("by hand", capture), "REFUNDED", is_done_by_hand=True)
+    await record(system, await at_stripe("in flight", capture), "CAPTURING")
+    await record(system, await at_stripe("refunded", capture, refund), "REFUNDED")
+    await record(system, replace(PAYMENT, order_id="free", amount_minor=0), "CHARGED")
+    for number in range(100):  # the breaches are on the second page
+        await once(gateway.authorize, replace(PAYMENT, order_id=f"unconfirmed {number}"))
+
+    counts = await reconcile(system.env, report := Report())
+    assert sorted((breach.subject, breach.kind) for breach in report.breaches) == [
+        ("amount", "wrong_amount"),
+        ("never captured", "charge_missing"),
+        ("no row, charged", "unrecorded_charge"),
+        ("no row, held", "unrecorded_hold"),
+        ("paid back", "charge_missing"),
+        ("refund failed late", "charged_but_cancelled"),
+        ("still held", "leaked_hold"),
+        ("twice", "unrecorded_charge"),
+        ("unknown", "unknown_to_provider"),
+    ]
+    assert counts == {"payments": 113, "not_ours": 0, "done_by_hand": 1}
+
+
+async def test_the_command_fails_on_a_charge_that_only_the_gateway_knows(fresh, gateway):
+    await once(gateway.capture, await authorized(gateway))
+    audit = await fresh.system.saga("audit", "--provider", "--json")
+    report = json.loads(audit.out)
+    assert (audit.code, audit.err, report["provider"]["payments"]) == (1, "", 1)
+    assert [breach["kind"] for breach in report["breaches"]] == ["unrecorded_charge"]
+
+
+async def test_the_sandbox_cannot_be_reconciled():
+    audit = await saga("audit", "--provider", env={})
+    assert audit.code == 2
+    assert "needs a real gateway" in audit.err
+
+
+@pytest.mark.slow
+async def test_it_stays_clean_while_orders_flow_through_random_faults(infra, tmp_path):
+    async with (
+        StandIn(fault_rate=0.1, seed=1, timeout_s=1) as providers,
+        deployed(infra, tmp_path, providers.env) as system,
+    ):
+        await system.run_all()
+        checkout, sku = Checkout(system, providers), await system.stocked(1000)
+        tokens = ["pm_card_visa"] * 3 + ["pm_card_declined", "pm_capture_fails"]
+
+        async def shop(number):
+            await asyncio.sleep(number / 50)
+            await checkout.place(order := body(sku, payment_method=tokens[number % 5]))
+            if number % 7 == 0:
+                await system.client.request("order", "POST", f"/orders/{order['order_id']}/cancel")
+            return await system.client.order(order["order_id"], wait_s=60)
+
+        shopping = asyncio.gather(*map(shop, range(300)))
+        while not shopping.done():
+            await reconcile(system.env, report := Report())
+            assert report.breaches == []
+        for ended in await shopping:
+            account = providers.ledger[ended["order_id"]]
+            if ended["saga"] == "COMPLETED":
+                checkout.assert_fulfilled_once(ended["order_id"])
+            else:
+                assert (ended["saga"], account.held, account.kept) == ("FAILED", 0, 0)
+                assert not account.labels
+        assert len(providers.faults.injected) == 9
+        audit = await system.saga("audit", "--provider")
+        assert (audit.code, audit.err) == (0, "")

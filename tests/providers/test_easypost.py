@@ -1,0 +1,147 @@
+"""The carrier, through EasyPost's SDK."""
+
+import asyncio
+from dataclasses import replace
+
+import pytest
+
+from saga_cli.standin import Fault
+from saga_runtime.errors import OutageError
+from shipping_svc.calls import BookingRefused, LabelBought, LabelRefused
+from shipping_svc.easypost_carrier import EasyPostCarrier
+from shipping_svc.easypost_parcels import Packer
+from tests.providers.adapters import once, settle, shipment
+from tests.providers.checkout import happens
+from tests.support.orders import line
+
+
+@pytest.fixture
+def carrier(providers):
+    return EasyPostCarrier(providers.env)
+
+
+async def booked(carrier, parcel=None):
+    parcel = parcel or shipment()
+    return replace(parcel, reference=(await settle(carrier.book, parcel)).reference)
+
+
+def only_label(providers):
+    [code] = providers.ledger["O-1"].labels
+    return LabelBought(code)
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [Fault[f"{kind}_{when}"] for kind in ("ERROR", "DROP") for when in ("BEFORE", "AFTER")]
+    + [Fault.RATE_LIMITED],
+)
+async def test_every_step_meets_a_fault_and_buys_one_label(providers, carrier, fault):
+    for operation in ("book", "buy", "shipment"):
+        providers.faults.script(operation, fault)
+    assert await settle(carrier.buy_label, await booked(carrier)) == only_label(providers)
+
+
+async def test_a_purchase_in_progress_is_no_refusal(providers, carrier):
+    parcel = await booked(carrier)
+    slow = providers.faults.script("buy", Fault.SLOW)
+    first = asyncio.create_task(settle(carrier.buy_label, parcel))
+    await happens(slow.reached)
+    with pytest.raises(OutageError, match="IN_PROGRESS"):
+        await once(carrier.buy_label, parcel, is_repeat=True)
+    slow.release()
+    assert await first == await once(carrier.buy_label, parcel) == only_label(providers)
+
+
+async def test_stale_rates_are_renewed(providers, carrier):
+    parcel = await booked(carrier)
+    providers.easypost.expire_rates()
+    assert await once(carrier.buy_label, parcel) == only_label(providers)
+
+
+async def test_a_carrier_that_is_down_refuses_nothing(providers, carrier):
+    parcel = await booked(carrier)
+    providers.easypost.is_carrier_down = True
+    with pytest.raises(OutageError, match="no rates in time"):
+        await once(carrier.book, shipment())
+    with pytest.raises(OutageError, match="NO_RESPONSE"):
+        await once(carrier.buy_label, parcel)
+
+
+async def test_an_account_without_funds_escalates_the_label(providers, carrier):
+    providers.easypost.has_funds = False
+    refusal = await once(carrier.buy_label, await booked(carrier))
+    assert isinstance(refusal, LabelRefused)
+    assert "needs funds" in refusal.reason
+
+
+async def test_a_wrong_key_refuses_nothing(providers):
+    carrier = EasyPostCarrier(providers.env | {"SAGA_EASYPOST_API_KEY": "wrong"})
+    with pytest.raises(OutageError, match="check SAGA_EASYPOST_API_KEY"):
+        await once(carrier.book, shipment())
+
+
+async def test_a_corrected_address_gets_no_second_label(providers, carrier):
+    parcel = await booked(carrier)
+    await once(carrier.buy_label, parcel)
+    assert isinstance(await once(carrier.book, parcel, attempt=1), BookingRefused)
+
+
+async def test_the_ledger_shows_a_second_label_if_the_stored_id_is_lost(providers, carrier):
+    for _ in range(2):
+        await once(carrier.buy_label, await booked(carrier))
+    assert len(providers.ledger["O-1"].labels) == 2
+
+
+async def test_a_burst_keeps_within_the_rate_limit(providers):
+    providers.faults.limit_per_s = 40
+    carrier = EasyPostCarrier(providers.env | {"SAGA_EASYPOST_REQUESTS_PER_S": "50"})
+    await asyncio.gather(*(once(carrier.book, shipment()) for _ in range(50)))
+    assert (providers.requests["book"], providers.faults.injected) == (50, {})
+
+
+async def test_customs_declares_each_sku_in_major_units_and_ounces(providers, carrier):
+    lines = [line("A", 2, 1250) | {"weight_g": 500}, line("A", 1, 1000), line("gift", 1, 0)]
+    parcel = await booked(carrier, shipment(*lines, currency="EUR", country="DE"))
+    assert await once(carrier.buy_label, parcel) == only_label(providers)
+    sent = providers.easypost.last_booked
+    assert sent["parcel"] == {"length": 11.9, "width": 7.9, "height": 4.0, "weight": 42.4}
+    assert [
+        (item["code"], item["quantity"], item["value"], item["currency"], item["weight"])
+        for item in sent["customs_info"]["customs_items"]
+    ] == [("A", 3, 35.0, "EUR", 38.801), ("gift", 1, 0.01, "EUR", 3.527)]
+
+
+@pytest.mark.parametrize(("state", "is_declared"), [("NY", False), ("AE", True)])
+async def test_customs_at_home_is_for_military_mail(providers, carrier, state, is_declared):
+    await booked(carrier, shipment(state=state))
+    assert ("customs_info" in providers.easypost.last_booked) == is_declared
+
+
+@pytest.mark.parametrize(
+    ("parcel", "has_settings", "reason"),
+    [
+        (shipment(country="DE"), False, "SAGA_EASYPOST_CUSTOMS_*"),
+        (shipment(line("A", 1, 250_001), country="DE"), True, "export filing"),
+        (shipment(country="CH", currency="CHF"), True, "LIMITS has no CHF"),
+    ],
+)
+async def test_what_customs_would_stop_is_refused_at_booking(
+    providers, parcel, has_settings, reason
+):
+    env = {k: v for k, v in providers.env.items() if has_settings or "CUSTOMS" not in k}
+    refusal = await once(EasyPostCarrier(env).book, parcel)
+    assert isinstance(refusal, BookingRefused)
+    assert reason in refusal.reason
+
+
+@pytest.mark.parametrize("part", ["from_address", "parcel", "customs_info"])
+async def test_the_stand_in_gives_no_label_without_a_required_part(
+    providers, carrier, monkeypatch, part
+):
+    describe = Packer.describe
+    monkeypatch.setattr(Packer, "describe", lambda *given: describe(*given) | {part: None})
+    result = await once(carrier.book, parcel := shipment(country="DE"))
+    if not isinstance(result, BookingRefused):
+        result = await once(carrier.buy_label, replace(parcel, reference=result.reference))
+    assert "REQUIRED" in result.reason
+    assert not providers.ledger["O-1"].labels
