@@ -103,6 +103,8 @@ class Consumer(Generic[S]):
         self, consumer: AIOKafkaConsumer, partition: TopicPartition, wanted: int
     ) -> None:
         """A gap is on record before it is passed."""
+        # aiokafka counts a poll that raised as still running, and would never see us as stuck.
+        consumer._subscription._fetch_count = 0
         oldest = (await consumer.beginning_offsets([partition]))[partition]
         gap = Gap(partition.topic, partition.partition, wanted, oldest)
         if gap.wanted != gap.oldest:
@@ -150,7 +152,8 @@ class Consumer(Generic[S]):
         """An empty poll looks the same whether the topic is quiet or the broker is gone."""
         async with asyncio.timeout(3 * TIMEOUT_S):
             await self._joined.wait()
-        self._polled_at = time.monotonic()
+        # Joining will do at start-up. After a failure, only a poll shows that reading works.
+        self._polled_at = self._polled_at or time.monotonic()
         while True:
             if (fetching := consumer._fetcher.error_future).done():
                 raise KafkaError("the fetcher died") from fetching.exception()  # polls never say so

@@ -7,16 +7,21 @@ from datetime import UTC, datetime
 import pytest
 from aiokafka import codec
 from aiokafka.record.default_records import DefaultRecordBase as Layout
+from aiokafka.record.default_records import DefaultRecordBatch, DefaultRecordBatchBuilder
 from aiokafka.record.util import calc_crc32c
+from hypothesis import given
+from hypothesis import strategies as st
 
 from events.envelope import TYPE, Envelope
 from saga_runtime.kafka import partition_for
+from saga_runtime.salvage import _salvage
 from tests.support.orders import ADDRESS, body, created
 from tests.support.system import until
 from tests.support.traffic import STOCK, metric, parked, run_patched
 
 CODECS = [bytes, codec.gzip_encode, codec.snappy_encode, codec.lz4_encode, codec.zstd_encode]
 GZIP = 1
+BLOBS = st.none() | st.binary(max_size=300)
 PLACEHOLDER, NOT_UTF_8 = "<binary>", b"\xff\xfe\x00\x80name"
 UNPRINTABLE_ANSWERS = r"""
 from payment_svc.calls import Declined
@@ -68,6 +73,21 @@ async def send(system, records, partition=0, compression=0, trailer=b""):
 async def held_for(system):
     rows = await system.sql("inventory", "SELECT order_id FROM reservations")
     return {order_id.encode() for (order_id,) in rows}
+
+
+@given(
+    st.lists(st.tuples(BLOBS, BLOBS, st.lists(st.tuples(st.text(), BLOBS))), min_size=1),
+    st.sampled_from(range(len(CODECS))),
+)
+def test_the_fallback_parser_reads_what_aiokafkas_own_does(records, compression):
+    builder = DefaultRecordBatchBuilder(2, compression, False, -1, -1, -1, 10**6)
+    for offset, (key, value, headers) in enumerate(records):
+        builder.append(offset, 1000 + 77 * offset, key, value, headers)
+    raw = bytes(builder.build())
+    assert _salvage(raw) == [
+        (r.offset, r.timestamp, r.timestamp_type, r.key, r.value, r.headers, None)
+        for r in DefaultRecordBatch(raw)
+    ]
 
 
 async def test_null_junk_and_binary_records_in_every_codec_are_each_parked_once(system):
