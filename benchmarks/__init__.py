@@ -1,1 +1,1 @@
-"""Benchmarks: `python -m benchmarks --help`."""
+"""Benchmarks: `scripts/benchmark --help`."""

@@ -1,0 +1,1 @@
+"""The same checkout on each peer. These run in the peers' environment, without the product."""

@@ -1,0 +1,125 @@
+"""One run: each contender in turn is started, warmed up, measured and audited."""
+
+import time
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+from benchmarks.books import BenchmarkError, Books, audit
+from benchmarks.contenders import CONTENDERS
+from benchmarks.contenders.base import Contender
+from benchmarks.load import Load
+from benchmarks.results import Result
+from benchmarks.sweep import Point, first_clients, next_clients, peak
+from benchmarks.tables import show_point
+from benchmarks.workloads import WORKLOADS, Workload, small_carts, stock
+from saga_cli.stack import Kafka, Postgres, ProcessError
+
+WARM_UP_CLIENTS = 64
+WARM_UP_S = 2
+# A sweep starts no further window once it has a figure, two points and this many windows' time.
+PATIENCE_WINDOWS = 3.5
+LONG_PATIENCE_WINDOWS = 5.5  # for one that starts far from its peak, or has slow providers
+
+
+@dataclass(frozen=True)
+class Plan:
+    contenders: Sequence[str]
+    workloads: Sequence[str]
+    are_workloads_chosen: bool
+    clients: Sequence[int]
+    window_s: float
+    broker_warm_up_s: float
+
+    def workloads_of(self, contender: type[Contender]) -> Sequence[str]:
+        usual = None if self.are_workloads_chosen else contender.usual_workloads
+        return usual or self.workloads
+
+
+async def run_once(plan: Plan, directory: Path) -> AsyncGenerator[Result, None]:
+    run = datetime.now(UTC).isoformat(timespec="seconds")
+    kafka = Kafka(directory / "kafka")
+    kafka.stop_timeout_s = 0
+    try:
+        for name in plan.contenders:
+            result, began = Result(run, name, is_swept=not plan.clients), time.monotonic()
+            try:
+                result.points = await _turn(plan, name, directory / name, kafka)
+            except (BenchmarkError, ProcessError, ConnectionError) as error:
+                result.failure = str(error)
+            result.took_s = time.monotonic() - began
+            yield result
+    finally:
+        await kafka.stop()
+
+
+async def _turn(plan: Plan, name: str, directory: Path, kafka: Kafka) -> dict[str, list[Point]]:
+    kind = CONTENDERS[name]
+    workloads = {workload: WORKLOADS[workload] for workload in plan.workloads_of(kind)}
+    warm_up_s: float = WARM_UP_S
+    if kind.needs_kafka and not kafka.is_running:
+        warm_up_s = plan.broker_warm_up_s
+        await kafka.start()
+    async with AsyncExitStack() as running:
+        postgres = await running.enter_async_context(Postgres(directory / "postgres"))
+        contender = kind(directory, postgres, kafka, running)
+        await contender.start(stock(), provider_latency_ms=0)
+        turn = _Turn(plan, name, contender)
+        try:
+            await turn.warm_up(warm_up_s)
+            points = {key: await turn.measure(key, workload) for key, workload in workloads.items()}
+        except BenchmarkError as error:
+            own = [p for p in contender.components.values() if p not in (postgres, kafka)]
+            logs = [str(process.failure("said this")) for process in own]
+            raise BenchmarkError("\n".join([str(error), *logs])) from None
+        audit(turn.seen, await contender.books())
+    return points
+
+
+class _Turn:
+    def __init__(self, plan: Plan, name: str, contender: Contender) -> None:
+        self.seen = Books()
+        self._plan, self._name, self._contender = plan, name, contender
+        self._latency_ms = 0
+        self._carts_peak: Point | None = None
+
+    async def warm_up(self, seconds: float) -> None:
+        async with self._load(Workload("", small_carts)) as load:
+            self._warm = await load.measure(WARM_UP_CLIENTS, seconds, WARM_UP_CLIENTS, {})
+
+    async def measure(self, name: str, workload: Workload) -> list[Point]:
+        if workload.provider_latency_ms != self._latency_ms:
+            self._latency_ms = workload.provider_latency_ms
+            await self._contender.set_provider_latency(self._latency_ms)
+        processes = {part: process.pid for part, process in self._contender.components.items()}
+        known = self._carts_peak or self._warm
+        points: list[Point] = []
+        async with self._load(workload) as load:
+
+            async def take(clients: int) -> None:
+                likely_per_s = (points[-1] if points else known).per_s
+                points.append(
+                    await load.measure(clients, self._plan.window_s, likely_per_s, processes)
+                )
+                show_point(self._name, name, points[-1])
+
+            if fixed := [workload.clients] if workload.clients else self._plan.clients:
+                for count in fixed:
+                    await take(count)
+                return points
+            is_quick = self._carts_peak and not workload.provider_latency_ms
+            windows = PATIENCE_WINDOWS if is_quick else LONG_PATIENCE_WINDOWS
+            enough_at = time.monotonic() + windows * self._plan.window_s
+            await take(first_clients(known, workload))
+            while clients := next_clients(points):
+                if len(points) > 1 and peak(points) and time.monotonic() > enough_at:
+                    break
+                await take(clients)
+        if name == "carts":
+            self._carts_peak = peak(points)
+        return points
+
+    def _load(self, workload: Workload) -> Load:
+        return Load(self._contender.port, self._contender.request, workload.carts(), self.seen)
