@@ -6,25 +6,19 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Generic, NoReturn
 
-from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, ConsumerRecord, TopicPartition
-from aiokafka.errors import (
-    CommitFailedError,
-    IllegalStateError,
-    KafkaError,
-    NoOffsetForPartitionError,
-    OffsetOutOfRangeError,
-)
+from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition
+from aiokafka.errors import CommitFailedError, IllegalStateError, KafkaError, OffsetOutOfRangeError
 
-from events import envelope
 from saga_runtime.decision import S
 from saga_runtime.decoding import KNOWN_TYPES, decode
+from saga_runtime.fetching import Chunk, leaders, shared_fetches
 from saga_runtime.gaps import Gap
-from saga_runtime.health import STALLED_AFTER_S, Pulse
+from saga_runtime.health import STALLED_AFTER_S, Pulse, backoff_s
 from saga_runtime.inputs import Delivery, Parking, RawRecord
 from saga_runtime.kafka import TIMEOUT_S, Kafka
 from saga_runtime.metrics import Metrics
+from saga_runtime.records import flaw_in
 from saga_runtime.rulebook import Rulebook
-from saga_runtime.salvage import flaw_in
 from saga_runtime.tasks import together
 from saga_runtime.writer import Writer
 
@@ -36,12 +30,12 @@ _GROUP_OPTIONS = {
     "heartbeat_interval_ms": 1000,
     # So do those of a replica that is alive but stuck, as when cut off from its database.
     "max_poll_interval_ms": STALLED_AFTER_S * 1000,
-    "max_poll_records": 4000,
-    "auto_offset_reset": "none",  # aiokafka would pass over deleted records without a word
 }
 
 
 class Consumer(Generic[S]):
+    """aiokafka's consumer keeps the membership and the offsets; `fetching` does the reading."""
+
     def __init__(
         self, rules: Rulebook[S], writer: Writer[S], kafka: Kafka, metrics: Metrics
     ) -> None:
@@ -51,53 +45,81 @@ class Consumer(Generic[S]):
         self._writer = writer
         self._kafka = kafka
         self._metrics = metrics
+        self._fetches = shared_fetches(kafka.topic)
+        self._fetches.readers += 1
         self._applied: dict[TopicPartition, int] = {}  # the next offset, for each of ours
         self._committed: dict[TopicPartition, int] = {}
-        self._joined = asyncio.Event()
-        self._polled_at = 0.0
+        self._assigned = asyncio.Event()
+        self._read_at = 0.0
 
     async def run(self) -> NoReturn:
         await self.pulse.keep_running(self._consume)
 
     async def _consume(self) -> None:
         group = self._kafka.group(self._rules.service)
-        self._joined.clear()
+        self._assigned.clear()
         async with self._kafka.consumer(group_id=group, **_GROUP_OPTIONS) as consumer:
-            consumer.subscribe([self._kafka.topic], listener=_OnAssigned(self._start_afresh))
+
+            def on_assigned() -> None:
+                consumer.pause(*consumer.assignment())
+                self._assigned.set()
+
+            consumer.subscribe([self._kafka.topic], listener=_OnAssigned(on_assigned))
+            async with asyncio.timeout(3 * TIMEOUT_S):
+                await self._assigned.wait()
             try:
                 await together(
-                    self._poll(consumer), self._keep_committing(consumer), self._probe(consumer)
+                    self._follow_assignments(consumer),
+                    self._keep_committing(consumer),
+                    self._probe(consumer),
                 )
             finally:
                 with suppress(KafkaError, TimeoutError):  # it only spares the next reader some work
                     await self._commit(consumer, timeout_s=1)
 
-    def _start_afresh(self) -> None:
-        # Another replica may have had these partitions in the meantime.
-        self._applied, self._committed = {}, {}
-        self._writer.forget_rows()
-        self._joined.set()
-
-    async def _poll(self, consumer: AIOKafkaConsumer) -> NoReturn:
+    async def _follow_assignments(self, consumer: AIOKafkaConsumer) -> NoReturn:
         while True:
+            self._assigned.clear()
+            # Another replica may have had these partitions in the meantime.
+            self._applied, self._committed = {}, {}
+            self._writer.forget_rows()
+            await together(self._read(consumer), self._assigned.wait())
+
+    async def _read(self, consumer: AIOKafkaConsumer) -> NoReturn:
+        ours = sorted(consumer.assignment())
+        async with asyncio.timeout(TIMEOUT_S):
+            self._applied = {p: await consumer.committed(p) or 0 for p in ours}
+        failures = 0
+        while True:
+            read_at = self._read_at
             try:
-                polled = await consumer.getmany(timeout_ms=1000)
-            except NoOffsetForPartitionError as error:
-                await self._go_to_oldest(consumer, error.args[0], wanted=0)
-                continue
+                led = await leaders(consumer, ours)
+                loops = [self._read_from(consumer, *broker) for broker in led.items()]
+                await together(*loops or [self._stand_by()])
             except OffsetOutOfRangeError as error:
-                await self._go_to_oldest(consumer, *error.args[0].popitem())
-                continue
-            applied = self._applied  # a rebalance during the write leaves this one behind
-            if polled:
-                await self._writer.deliver(self._decode(polled.values()))
-                applied |= {partition: got[-1].offset + 1 for partition, got in polled.items()}
-            else:
-                # With nothing in hand a position is safe too, and it passes transaction markers.
-                with suppress(IllegalStateError, TimeoutError):
-                    async with asyncio.timeout(1):
-                        applied |= {p: await consumer.position(p) for p in consumer.assignment()}
-            self._polled_at = time.monotonic()
+                await self._go_to_oldest(consumer, *error.args)
+            except KafkaError as error:  # most likely a change of leader: the group can stay
+                failures = failures + 1 if read_at == self._read_at else 0
+                if not error.retriable or failures > TIMEOUT_S:
+                    raise
+                await asyncio.sleep(backoff_s(failures, cap_s=1))
+
+    async def _read_from(
+        self, consumer: AIOKafkaConsumer, leader: int, partitions: list[TopicPartition]
+    ) -> NoReturn:
+        while True:
+            positions = {partition: self._applied[partition] for partition in partitions}
+            chunks = await self._fetches.read(consumer, leader, positions)
+            await self._writer.deliver(self._decode(chunks))
+            for partition, chunk in chunks:
+                self._applied[partition] = chunk.next_offset
+            self._read_at = time.monotonic()
+
+    async def _stand_by(self) -> NoReturn:
+        """There are more replicas than partitions."""
+        while True:
+            self._read_at = time.monotonic()
+            await asyncio.sleep(1)
 
     async def _go_to_oldest(
         self, consumer: AIOKafkaConsumer, partition: TopicPartition, wanted: int
@@ -107,32 +129,31 @@ class Consumer(Generic[S]):
         consumer._subscription._fetch_count = 0
         oldest = (await consumer.beginning_offsets([partition]))[partition]
         gap = Gap(partition.topic, partition.partition, wanted, oldest)
-        if gap.wanted != gap.oldest:
-            await self._writer.deliver([gap.parking()])
-            self._metrics.missed.inc(gap.missed)
-        with suppress(IllegalStateError):  # it is another replica's by now
-            consumer.seek(partition, oldest)
-            self._applied[partition] = oldest
+        await self._writer.deliver([gap.parking()])
+        self._metrics.missed.inc(gap.missed)
+        self._applied[partition] = oldest
 
-    def _decode(self, polled: Iterable[list[ConsumerRecord]]) -> list[Delivery | Parking]:
-        items: list[Delivery | Parking] = []
+    def _decode(self, chunks: Iterable[tuple[TopicPartition, Chunk]]) -> list[Delivery | Parking]:
+        items = []
         skipped = unknown = 0
-        for records in polled:
-            for got in records:
-                name = envelope.header(got.headers, envelope.TYPE)
+        for (topic, partition), chunk in chunks:
+            for name, got in zip(chunk.types, chunk.records, strict=True):
                 if name and name not in self._wanted:
                     if name in KNOWN_TYPES:
                         skipped += 1
                     else:
                         unknown += 1
-                    continue
-                raw = RawRecord(
-                    got.topic, got.partition, got.offset, got.key, got.value, got.headers
-                )
-                flaw = flaw_in(got)
-                items.append(Parking(None, raw, flaw) if flaw else decode(raw, self._rules.events))
-        self._metrics.skipped.inc(skipped)
-        self._metrics.unknown.inc(unknown)
+                elif item := chunk.decoded.get(got.offset):
+                    items.append(item)
+                else:
+                    raw = RawRecord(topic, partition, got.offset, got.key, got.value, got.headers)
+                    flaw = flaw_in(got)
+                    item = Parking(None, raw, flaw) if flaw else decode(raw, self._rules.events)
+                    items.append(chunk.decoded.setdefault(got.offset, item))
+        if skipped:
+            self._metrics.skipped.inc(skipped)
+        if unknown:
+            self._metrics.unknown.inc(unknown)
         return items
 
     async def _keep_committing(self, consumer: AIOKafkaConsumer) -> NoReturn:
@@ -149,21 +170,18 @@ class Consumer(Generic[S]):
                 self._committed = offsets
 
     async def _probe(self, consumer: AIOKafkaConsumer) -> NoReturn:
-        """An empty poll looks the same whether the topic is quiet or the broker is gone."""
-        async with asyncio.timeout(3 * TIMEOUT_S):
-            await self._joined.wait()
-        # Joining will do at start-up. After a failure, only a poll shows that reading works.
-        self._polled_at = self._polled_at or time.monotonic()
+        """While reading goes on, says so: to health, and to the group, which drops a stuck member."""
+        self._read_at = time.monotonic()
         while True:
-            if (fetching := consumer._fetcher.error_future).done():
-                raise KafkaError("the fetcher died") from fetching.exception()  # polls never say so
-            ours = consumer.assignment()
+            ours = list(self._applied) or [TopicPartition(self._kafka.topic, 0)]
             async with asyncio.timeout(TIMEOUT_S):
-                ends = await consumer.end_offsets(ours or [TopicPartition(self._kafka.topic, 0)])
+                ends = await consumer.end_offsets(ours)
             self._metrics.lag.set(
                 sum(max(0, ends.get(p, 0) - at) for p, at in self._applied.items())
             )
-            if time.monotonic() - self._polled_at < _PROBE_EVERY_S:
+            if time.monotonic() - self._read_at < _PROBE_EVERY_S:
+                async with asyncio.timeout(3 * TIMEOUT_S):  # it waits out a rebalance
+                    await consumer.getmany()
                 self.pulse.beat()
             await asyncio.sleep(_PROBE_EVERY_S)
 

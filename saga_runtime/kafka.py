@@ -12,7 +12,6 @@ from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.conn import collect_hosts, create_conn
 from aiokafka.partitioner import murmur2
 
-from saga_runtime import salvage
 from saga_runtime.errors import OutageError, SetupError, describe
 from saga_runtime.kafka_settings import KafkaSettings
 from saga_runtime.settings import Environment
@@ -27,8 +26,6 @@ _DENIED = (
     errors.GroupAuthorizationFailedError,
     ssl.SSLCertVerificationError,
 )
-
-salvage.install()
 
 
 def partition_for(order_id: str, partitions: int) -> int:

@@ -1,13 +1,15 @@
 """Finds one order's records on the topic, reading as little of it as it can."""
 
-import asyncio
 from dataclasses import dataclass, field
 from datetime import datetime
+from operator import attrgetter
+from typing import NamedTuple
 
-from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
+from aiokafka import AIOKafkaConsumer, TopicPartition
 
 from events import envelope
-from saga_runtime.kafka import TIMEOUT_S, Kafka, partition_for
+from saga_runtime.fetching import fetch, leaders
+from saga_runtime.kafka import Kafka, partition_for
 
 # Late duplicates are worth a look, but an old order must not cost a read of all that came after.
 RECORDS_PAST_END = 5000
@@ -22,9 +24,21 @@ class Span:
     only_recent: bool = False  # for an id that is most likely mistyped
 
 
+class Located(NamedTuple):
+    partition: int
+    offset: int
+    timestamp: int
+    key: bytes | None
+    value: bytes | None
+    headers: envelope.Headers
+
+
+_fields = attrgetter(*Located._fields[1:])
+
+
 @dataclass
 class Found:
-    records: list[ConsumerRecord] = field(default_factory=list)
+    records: list[Located] = field(default_factory=list)
     is_cut_short: bool = False
 
     @property
@@ -36,7 +50,7 @@ class Found:
 
 async def find_records(kafka: Kafka, order_id: str, span: Span) -> Found:
     found = Found()
-    async with kafka.admin() as admin, kafka.consumer(fetch_max_wait_ms=10) as reader:
+    async with kafka.admin() as admin, kafka.consumer() as reader:
         partitions = await kafka.partitions(admin)
         home = partitions.pop(partition_for(order_id, len(partitions)))
         await _scan(reader, home, order_id.encode(), span, found)
@@ -64,14 +78,13 @@ async def _scan(
     if span.only_recent:
         position = max(position, end - RECORDS_PAST_END)
     stop = await offset_at(span.end, past_ms=1) + RECORDS_PAST_END if span.end else end
-    reader.assign([partition])
-    reader.seek(partition, position)
-    async with asyncio.timeout(TIMEOUT_S) as patience:
-        while position < min(stop, end):
-            for record in (await reader.getmany(timeout_ms=100)).get(partition, ()):
-                if record.key == key:
-                    found.records.append(record)
-                    stop = max(stop, record.offset + RECORDS_PAST_END)
-            if position < (position := await reader.position(partition)):
-                patience.reschedule(asyncio.get_running_loop().time() + TIMEOUT_S)
+    [leader] = await leaders(reader, [partition])
+    while position < min(stop, end):
+        if not (chunk := (await fetch(reader, leader, {partition: position})).get(partition)):
+            break
+        for record in chunk.records:
+            if record.key == key:
+                found.records.append(Located(partition.partition, *_fields(record)))
+                stop = max(stop, record.offset + RECORDS_PAST_END)
+        position = chunk.next_offset
     found.is_cut_short |= position < end

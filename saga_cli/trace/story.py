@@ -4,12 +4,11 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
-from aiokafka import ConsumerRecord
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from events import envelope
 from events.values import printable
-from saga_cli.trace.log import RECORDS_PAST_END, Span, find_records
+from saga_cli.trace.log import RECORDS_PAST_END, Located, Span, find_records
 from saga_runtime.database import Database
 from saga_runtime.errors import OutageError, UserError
 from saga_runtime.kafka import Kafka
@@ -91,7 +90,7 @@ async def trace_order(env: Environment, order_id: str) -> Trace:
     return trace
 
 
-def _traced(record: ConsumerRecord, seen: set[str]) -> TracedEvent:
+def _traced(record: Located, seen: set[str]) -> TracedEvent:
     def text(name: str) -> str:
         return (envelope.header(record.headers, name) or b"").decode(errors="backslashreplace")
 
