@@ -11,6 +11,8 @@ from saga_runtime.database import Database
 LEASE_S = 5
 HOLD_S = 5
 _MAX_ROUND_BYTES = 4_000_000
+# Each poll steps over the rows deleted since the last vacuum, and autovacuum comes once a minute.
+_VACUUM_AFTER_ROWS = 10_000
 
 # Losing one of these commits only sends a duplicate, so none waits for the disk.
 _NO_SYNC = "set_config('synchronous_commit', 'off', true)"
@@ -42,6 +44,7 @@ class Unsent(NamedTuple):
 class Outbox:
     def __init__(self, database: Database) -> None:
         self._database = database
+        self._dead_rows = 0
         self._holder = secrets.token_hex(8)
 
     async def lease(self, duration_s: float = LEASE_S) -> bool:
@@ -50,6 +53,10 @@ class Outbox:
 
     async def advance(self, acknowledged: Sequence[int], limit: int) -> list[Unsent]:
         """Removes exactly the acknowledged rows, and returns the oldest of the rest."""
+        self._dead_rows += len(acknowledged)
+        if self._dead_rows > _VACUUM_AFTER_ROWS:
+            self._dead_rows = 0
+            await self._database.fetch("VACUUM (SKIP_LOCKED) outbox")
         rows = await self._database.fetch(_REMOVE_AND_READ, acknowledged, limit)
         return [Unsent(seq, time, Envelope(*rest)) for seq, time, *rest in rows if seq]
 

@@ -32,7 +32,8 @@ class Relay:
         self._acknowledged: list[int] = []
         self._limit = _MAX_ROWS
         self._renew_at = 0.0
-        self._sent_at = 0.0
+        self._polled_at = 0.0  # when a poll last found rows that nobody had told us of
+        self._is_drained = False
 
     def wake(self) -> None:
         """Called after a commit in this process, to spare it the wait for the next poll."""
@@ -57,12 +58,17 @@ class Relay:
         if not await self._is_active():
             await asyncio.sleep(_STANDBY_S)
             return True
+        await self._rest()
+        was_woken = self._woken.is_set()
         self._woken.clear()
         rows = await self._outbox.advance(self._acknowledged, self._limit)
         self._acknowledged = []
+        self._is_drained = False
         if not rows:
-            await self._rest()
+            self._is_drained = True
             return True
+        if not was_woken:
+            self._polled_at = time.monotonic()
         try:
             await publish(producer, self._kafka.topic, rows)
         except (MessageSizeTooLargeError, RecordListTooLargeError):
@@ -70,7 +76,7 @@ class Relay:
             return False
         self._acknowledged = [row.seq for row in rows]
         self._limit = min(2 * self._limit, _MAX_ROWS)
-        self._sent_at = time.monotonic()
+        self._is_drained = was_woken and len(rows) < self._limit // 2
         return True
 
     async def _is_active(self) -> bool:
@@ -82,11 +88,11 @@ class Relay:
         return True
 
     async def _rest(self) -> None:
-        quiet_s = time.monotonic() - self._sent_at
-        pause_s = min(max(quiet_s / 10, _MIN_POLL_S), _MAX_POLL_S)
-        alarm = asyncio.get_running_loop().call_later(pause_s, self.wake)
-        await self._woken.wait()
-        alarm.cancel()
+        if self._is_drained and not self._woken.is_set():
+            quiet_s = time.monotonic() - self._polled_at
+            with suppress(TimeoutError):
+                async with asyncio.timeout(min(max(quiet_s / 10, _MIN_POLL_S), _MAX_POLL_S)):
+                    await self._woken.wait()
 
     async def _isolate(self, rows: list[Unsent]) -> None:
         """Halves the round until the row that is too large stands alone, and holds its order."""
