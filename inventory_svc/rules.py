@@ -1,6 +1,5 @@
 """Stock is held whole or not at all, and leaves a hold only on another service's word."""
 
-from dataclasses import replace
 from typing import Never
 
 from events import (
@@ -25,6 +24,7 @@ from saga_runtime.decision import (
     Decision,
     give_back,
     overdue_after_s,
+    replace,
     restore,
     take,
     use_up,

@@ -15,7 +15,9 @@ from order_svc.state import Cancel, Order, Status
 from saga_runtime import inputs
 from saga_runtime.decoding import valid_traceparent
 from saga_runtime.participant import Participant
+from saga_runtime.web.auth import Guard
 from saga_runtime.web.bodies import documented, read_body
+from saga_runtime.web.express import with_express_route
 
 MAX_WAIT_S = 60
 _WAIT = re.compile(r'(?:^|,)\s*wait\s*=\s*"?(\d{1,9}(?:\.\d+)?)', re.IGNORECASE)
@@ -61,6 +63,8 @@ def add_routes(
 
         order = await endings.after(store(), body.order_id, _wait_s(request))
         return Response(to_json(order), 202, media_type="application/json")
+
+    service.server.app = with_express_route(app, "/orders", Guard(service.tokens, False), place)
 
     @app.get("/orders", dependencies=token)
     async def list_orders(

@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+import time
 from collections.abc import Awaitable, Iterable
 from typing import NoReturn
 
@@ -35,6 +36,7 @@ class Endings:
         self._waiters: dict[str, list[Waiter]] = {}
         self._untold: list[str] = []
         self._heard: set[str] = set()
+        self._has_company_until = 0.0
         self._has_work = asyncio.Event()
 
     async def after(self, read: Awaitable[OrderView], order_id: str, wait_s: float) -> OrderView:
@@ -62,8 +64,9 @@ class Endings:
             order = batch.rows[order_id].state
             if change.before.is_open and not order.is_open:
                 self._wake(order_id, view(order))
-                self._untold.append(order_id)
-                self._has_work.set()
+                if time.monotonic() < self._has_company_until:
+                    self._untold.append(order_id)
+                    self._has_work.set()
 
     async def run(self) -> NoReturn:
         try:
@@ -77,8 +80,11 @@ class Endings:
             async with asyncio.timeout(TIMEOUT_S):
                 await listener.add_listener(_CHANNEL, self._hear)
 
+            self._expect_company()
+
             async def recheck() -> NoReturn:
                 while True:
+                    await self._database.fetch(_NOTIFY, [self._replica])
                     await self._database.check(listener)
                     self.pulse.beat()
                     # A notice is lost if its sender dies first, or while we are not listening.
@@ -87,9 +93,16 @@ class Endings:
 
             await together(recheck(), self._exchange())
 
+    def _expect_company(self) -> None:
+        """Each replica speaks at every recheck, so one that hears nobody can save the notices."""
+        self._has_company_until = time.monotonic() + 2 * _RECHECK_S
+
     def _hear(self, _connection: object, _pid: int, _channel: str, notice: object) -> None:
         sender, *order_ids = str(notice).split("\n")
-        if sender != self._replica and (awaited := self._waiters.keys() & order_ids):
+        if sender == self._replica:
+            return
+        self._expect_company()
+        if awaited := self._waiters.keys() & order_ids:
             self._heard |= awaited
             self._has_work.set()
 

@@ -1,6 +1,5 @@
 """The order's row judges every race: whichever verdict commits first stands for good."""
 
-from dataclasses import replace
 from typing import Never
 
 from events import (
@@ -24,7 +23,7 @@ from events import (
     Unwinding,
 )
 from order_svc.state import Cancel, Order, Place, Saga, Status
-from saga_runtime.decision import DeadlinePassed, Decision, doubling_s
+from saga_runtime.decision import DeadlinePassed, Decision, doubling_s, replace
 from saga_runtime.resolutions import Retry
 from saga_runtime.rulebook import Rulebook
 

@@ -1,6 +1,5 @@
 """Money is held, then taken last. Whatever a cancelled order took or held is given back."""
 
-from dataclasses import replace
 from typing import Never
 
 from events import (
@@ -35,7 +34,7 @@ from payment_svc.calls import (
     Void,
 )
 from payment_svc.state import UNDO_FAILED, UNDONE, Payment, Status
-from saga_runtime.decision import DeadlinePassed, Decision, doubling_s, overdue_after_s
+from saga_runtime.decision import DeadlinePassed, Decision, doubling_s, overdue_after_s, replace
 from saga_runtime.resolutions import MarkDone, Retry
 from saga_runtime.rulebook import Rulebook
 

@@ -54,11 +54,12 @@ class Participant(Generic[S]):
         self.app = create_app(
             self.name, provider_name, self.tokens, self.pulses, self.metrics.registry
         )
+        self.server = Server(env, self.name, self.app)
         parked = ParkedEvents(store, self.writer)
         self.add_admin_routes(operator_routes(store, self.writer, parked))
 
         # Sources stop first, then callers, then the writer, so what is under way gets recorded.
-        self.sources: list[Loop] = [Server(env, self.name, self.app)]
+        self.sources: list[Loop] = [self.server]
         self.add_source(Consumer(rules, self.writer, self.kafka, self.metrics))
         self.add_source(Deadlines(store, self.writer, self.kafka))
         self.add_source(Upkeep(env, self.database, parked))

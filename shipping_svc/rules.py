@@ -1,6 +1,5 @@
 """A courier is booked before the money moves. The label, which is final, waits for the verdict."""
 
-from dataclasses import replace
 from typing import Never
 
 from events import (
@@ -24,6 +23,7 @@ from saga_runtime.decision import (
     doubling_s,
     give_back,
     overdue_after_s,
+    replace,
     take,
 )
 from saga_runtime.resolutions import Abandon, MarkDone, Retry

@@ -27,6 +27,7 @@ def create_app(
     app = FastAPI(
         title=f"{service} service",
         redoc_url=None,
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
         redirect_slashes=False,
         responses={"default": {"model": Problem, "description": "An RFC 9457 problem"}},
     )

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, nullcontext
 
 import structlog
 import uvicorn
-from fastapi import FastAPI
+from starlette.types import ASGIApp
 
 from saga_runtime.errors import UserError
 from saga_runtime.settings import Environment, ProcessSettings, service_port
@@ -15,11 +15,14 @@ _BACKLOG = 8192
 
 
 class Server:
-    def __init__(self, env: Environment, service: str, app: FastAPI) -> None:
+    def __init__(self, env: Environment, service: str, app: ASGIApp) -> None:
         self._service = service
         self._address = (ProcessSettings.read(env).host, service_port(env, service))
-        self._config = uvicorn.Config(
-            app,
+        self.app = app
+
+    async def run(self) -> None:
+        config = uvicorn.Config(
+            self.app,
             http="httptools",
             ws="none",
             lifespan="off",
@@ -31,9 +34,7 @@ class Server:
             timeout_keep_alive=75,  # longer than clients and load balancers keep theirs
             timeout_graceful_shutdown=1,
         )
-
-    async def run(self) -> None:
-        server = _Embedded(self._config)
+        server = _Embedded(config)
         serving = asyncio.create_task(server.serve([self._listen()]))
         try:
             await asyncio.shield(serving)
