@@ -170,8 +170,9 @@ class Consumer(Generic[S]):
                 self._committed = offsets
 
     async def _probe(self, consumer: AIOKafkaConsumer) -> NoReturn:
-        """While reading goes on, says so: to health, and to the group, which drops a stuck member."""
-        self._read_at = time.monotonic()
+        """While reading goes on, tells health so, and the group, which drops a stuck member."""
+        # Joining will do at start-up. After a failure, only a read shows that reading works.
+        self._read_at = self._read_at or time.monotonic()
         while True:
             ours = list(self._applied) or [TopicPartition(self._kafka.topic, 0)]
             async with asyncio.timeout(TIMEOUT_S):

@@ -20,8 +20,6 @@ PROPERTIES = {
     "offsets.topic.replication.factor": "1",
     "offsets.topic.num.partitions": "1",
     "group.initial.rebalance.delay.ms": "0",
-    # With no replica to rely on, a record must be on disk before it is acknowledged.
-    "log.flush.interval.messages": "1",
     # A killed broker cannot register again until its old session has expired.
     "broker.session.timeout.ms": "3000",
     "broker.heartbeat.interval.ms": "500",
@@ -29,6 +27,8 @@ PROPERTIES = {
 JAVA_OPTIONS = (
     "-Xmx512m",
     "-XX:+UseSerialGC",
+    # The optimizing compiler would spend minutes of a small machine's CPU to save seconds.
+    "-XX:TieredStopAtLevel=1",
     "-XX:+ExitOnOutOfMemoryError",
     "-XX:-UsePerfData",
     "-Djava.net.preferIPv4Stack=true",
@@ -78,7 +78,7 @@ class Kafka(Process):
         if not data.exists():
             with building(data) as draft:
                 self._write_properties(draft)
-                tool = ["-XX:TieredStopAtLevel=1", "kafka.tools.StorageTool", "format"]
+                tool = ["kafka.tools.StorageTool", "format"]
                 command = [*run, *tool, f"--cluster-id={self.cluster_id}", "-c", PROPERTIES_FILE]
                 command += self._format_options
                 await Process("Kafka's formatter", self.log_path, command, self._options).complete()

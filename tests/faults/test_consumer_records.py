@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from events.envelope import TYPE, Envelope
 from saga_runtime.kafka import partition_for
-from saga_runtime.salvage import _salvage
+from saga_runtime.records import _salvage
 from tests.support.orders import ADDRESS, body, created
 from tests.support.system import until
 from tests.support.traffic import STOCK, metric, parked, run_patched
@@ -85,7 +85,7 @@ def test_the_fallback_parser_reads_what_aiokafkas_own_does(records, compression)
         builder.append(offset, 1000 + 77 * offset, key, value, headers)
     raw = bytes(builder.build())
     assert _salvage(raw) == [
-        (r.offset, r.timestamp, r.timestamp_type, r.key, r.value, r.headers, None)
+        (r.offset, r.timestamp, r.key, r.value, r.headers, None)
         for r in DefaultRecordBatch(raw)
     ]
 
