@@ -100,7 +100,7 @@ class Consumer(Generic[S]):
                 await self._go_to_oldest(consumer, *error.args)
             except KafkaError as error:  # most likely a change of leader: the group can stay
                 failures = failures + 1 if read_at == self._read_at else 0
-                if not error.retriable or failures > TIMEOUT_S:
+                if not error.retriable:  # the probe is what notices a lasting outage
                     raise
                 await asyncio.sleep(backoff_s(failures, cap_s=1))
 

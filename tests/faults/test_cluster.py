@@ -23,7 +23,6 @@ async def brokers(tmp_path):
             "controller.quorum.voters": voters,
             "offsets.topic.replication.factor": "3",
         }
-        del broker.properties["log.flush.interval.messages"]
     try:
         await asyncio.gather(*(broker.start() for broker in by_id.values()))
         yield by_id

@@ -85,8 +85,7 @@ def test_the_fallback_parser_reads_what_aiokafkas_own_does(records, compression)
         builder.append(offset, 1000 + 77 * offset, key, value, headers)
     raw = bytes(builder.build())
     assert _salvage(raw) == [
-        (r.offset, r.timestamp, r.key, r.value, r.headers, None)
-        for r in DefaultRecordBatch(raw)
+        (r.offset, r.timestamp, r.key, r.value, r.headers, None) for r in DefaultRecordBatch(raw)
     ]
 
 
