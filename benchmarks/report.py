@@ -84,7 +84,7 @@ def markdown(runs: Sequence[Run]) -> str:
         if result.failure
     ]
     sections = [
-        f"Sagas a second with p99 under 2 s, in the median of {len(runs)} runs:",
+        f"Sagas a second with p99 under 2 s, as the median over runs ({len(runs)}):",
         _table(_figure_rows(runs)),
         "Times as fast as the fastest peer in the same run:",
         _table(_verdict_rows(runs)),

@@ -12,16 +12,16 @@ from benchmarks.contenders import CONTENDERS
 from benchmarks.contenders.base import Contender
 from benchmarks.load import Load
 from benchmarks.results import Result
-from benchmarks.sweep import Point, first_clients, next_clients, peak
+from benchmarks.sweep import Point, first_clients, is_enough, next_clients, peak
 from benchmarks.tables import show_point
 from benchmarks.workloads import WORKLOADS, Workload, small_carts, stock
 from saga_cli.stack import Kafka, Postgres, ProcessError
 
 WARM_UP_CLIENTS = 64
 WARM_UP_S = 2
-# A sweep starts no further window once it has a figure, two points and this many windows' time.
-PATIENCE_WINDOWS = 3.5
-LONG_PATIENCE_WINDOWS = 5.5  # for one that starts far from its peak, or has slow providers
+# The time after which a sweep settles for what it has, in windows.
+PATIENCE_WINDOWS = 3
+LONG_PATIENCE_WINDOWS = 5  # for one that starts far from its peak, or has slow providers
 
 
 @dataclass(frozen=True)
@@ -111,15 +111,20 @@ class _Turn:
                 return points
             is_quick = self._carts_peak and not workload.provider_latency_ms
             windows = PATIENCE_WINDOWS if is_quick else LONG_PATIENCE_WINDOWS
-            enough_at = time.monotonic() + windows * self._plan.window_s
-            await take(first_clients(known, workload))
+            began_at, patience_s = time.monotonic(), windows * self._plan.window_s
+            await take(self._first_clients(workload))
             while clients := next_clients(points):
-                if len(points) > 1 and peak(points) and time.monotonic() > enough_at:
+                if is_enough(points, (time.monotonic() - began_at) / patience_s):
                     break
                 await take(clients)
         if name == "carts":
             self._carts_peak = peak(points)
         return points
+
+    def _first_clients(self, workload: Workload) -> int:
+        if self._carts_peak or workload.provider_latency_ms:
+            return first_clients(self._carts_peak or self._warm, workload)
+        return next_clients([self._warm]) or WARM_UP_CLIENTS
 
     def _load(self, workload: Workload) -> Load:
         return Load(self._contender.port, self._contender.request, workload.carts(), self.seen)

@@ -62,6 +62,14 @@ def next_clients(points: Sequence[Point]) -> int | None:
     return None
 
 
+def is_enough(points: Sequence[Point], patience_used: float) -> bool:
+    """A sweep gets half as long again while a point over the limit shows that more is there."""
+    if len(points) < 2 or not (best := peak(points)):
+        return False
+    is_short = max(point.per_s for point in points) > SMALLEST_STEP * best.per_s
+    return patience_used > (1.5 if is_short else 1)
+
+
 def _at_aim(point: Point) -> float:
     """Once a system is saturated, its latency is in proportion to its clients."""
     return point.clients * P99_AIM_MS / point.p99_ms

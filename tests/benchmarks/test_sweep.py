@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from benchmarks.sweep import MOST_POINTS, Point, first_clients, next_clients, peak
+from benchmarks.sweep import MOST_POINTS, Point, first_clients, is_enough, next_clients, peak
 from benchmarks.workloads import WORKLOADS, failing_carts
 
 
@@ -42,6 +42,14 @@ def test_a_faster_point_over_the_limit_does_not_count():
     held = Point(100, per_s=500, p50_ms=200, p99_ms=1999)
 
     assert peak([held, Point(900, per_s=900, p50_ms=1000, p99_ms=2000)]) is held
+
+
+def test_time_does_not_cut_short_a_sweep_that_has_just_overshot():
+    low, over, between = Point(200, 440, 0, 700), Point(900, 600, 0, 2400), Point(650, 590, 0, 1800)
+
+    assert not is_enough([low, over], patience_used=1.2)
+    assert next_clients([low, over]) == 653
+    assert is_enough([low, over, between], patience_used=1.2)
 
 
 def test_it_gives_up_on_a_system_that_never_holds_the_limit():
