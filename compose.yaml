@@ -18,6 +18,7 @@ x-daemon: &daemon
 
 x-kafka: &kafka
   SAGA_KAFKA_BOOTSTRAP: kafka:9092
+  SAGA_PARTITIONS: "4" # so that --scale shares the work
 
 x-tokens: &tokens
   SAGA_ENV_FILE: /secrets/tokens/env

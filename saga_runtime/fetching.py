@@ -20,7 +20,7 @@ from saga_runtime.records import Record, parse
 Positions = Mapping[TopicPartition, int]
 
 _WAIT_MS = 1000
-_PARTITION_BYTES = 500_000  # a broker sends a larger batch all the same
+_PARTITION_BYTES = 1_000_000  # a broker sends a larger batch all the same
 _FETCH_BYTES = 2_000_000
 _KEPT_BYTES = 6_000_000
 

@@ -12,12 +12,13 @@ from saga_runtime.errors import OutageError, SetupError, UserError
 from saga_runtime.kafka import TIMEOUT_S, Kafka
 from saga_runtime.settings import Environment, Settings
 
+_CLUSTER_PARTITIONS = 12
 _GIB = 2**30
 _DAY_MS = 24 * 60 * 60 * 1000
 
 
 class TopicSettings(Settings):
-    partitions: int = Field(4, ge=1, le=10_000)
+    partitions: int | None = Field(None, ge=1, le=10_000)
     retention_days: int = Field(30, ge=1, le=36_500)
 
 
@@ -34,7 +35,9 @@ async def create_topic(env: Environment) -> bool:
         if replicas == 1:
             # Kafka acknowledges before it syncs, and the relay deletes what is acknowledged.
             configs["flush.messages"] = "1"
-        topic = NewTopic(kafka.topic, settings.partitions, replicas, topic_configs=configs)
+        # One broker syncs its partitions one after another, so there more only cut batches up.
+        partitions = settings.partitions or (1 if replicas == 1 else _CLUSTER_PARTITIONS)
+        topic = NewTopic(kafka.topic, partitions, replicas, topic_configs=configs)
         [(_, code, message, *_)] = (await admin.create_topics([topic])).topic_errors
         if code not in (0, TopicAlreadyExistsError.errno):
             raise UserError(f"cannot create {kafka.topic}: {message or for_code(code).__name__}")

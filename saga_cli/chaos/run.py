@@ -55,7 +55,8 @@ class Tally:
 async def run_chaos(directory: Path, plan: Plan, tally: Tally) -> Report:
     async with AsyncExitStack() as scope:
         providers = await scope.enter_async_context(StandIn(seed=plan.seed))
-        stack = await scope.enter_async_context(LocalStack(directory, providers.env))
+        settings = providers.env | {"SAGA_PARTITIONS": "4"}  # so that both replicas consume
+        stack = await scope.enter_async_context(LocalStack(directory, settings))
         for _ in range(2):
             await stack.fleet.relay(*SERVICES)
             await asyncio.gather(*(stack.fleet.run(service, relay=False) for service in SERVICES))

@@ -123,7 +123,8 @@ class System:
 @asynccontextmanager
 async def deployed(infra, log_dir, settings=None):
     name = f"t{secrets.token_hex(4)}"
-    env = fresh_settings() | await provision(infra.admin_dsn, SERVICES, prefix=f"{name}_")
+    env = {"SAGA_PARTITIONS": "4"}  # so that replicas share the work
+    env |= fresh_settings() | await provision(infra.admin_dsn, SERVICES, prefix=f"{name}_")
     env |= {"SAGA_KAFKA_BOOTSTRAP": infra.bootstrap, "SAGA_TOPIC": name} | (settings or {})
     await migrate(env)
     async with Fleet(env, log_dir / "logs") as fleet, Client(env) as client:
