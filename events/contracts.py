@@ -1,6 +1,7 @@
 """Every fact that the services publish. A class's name is its `ce_type` on the wire."""
 
 from collections import Counter
+from typing import ClassVar
 
 from pydantic import Field
 
@@ -40,6 +41,8 @@ class Setback(Event):
 
 class OrderCreated(Event):
     """An order was accepted. No other event carries the address."""
+
+    comes_first: ClassVar[bool] = True  # so a service can save reading the order's row
 
     items: tuple[Line, ...] = Field(min_length=1)
     amount_minor: Natural

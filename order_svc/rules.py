@@ -40,8 +40,8 @@ def place(request: Place, order: Order) -> Decision[Order, OrderCreated]:
     if order.status or not request.has_room:
         return Decision(order)
     created = request.created
-    order = Order(
-        order_id=order.order_id,
+    order = replace(
+        order,
         status=Status.PENDING,
         fingerprint=request.fingerprint,
         items=created.items,

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import ClassVar
 
 from events import Address, Line, OrderCreated, Unwinding
 from saga_runtime.decision import State
@@ -45,6 +46,8 @@ class Order(State):
 
 @dataclass(frozen=True)
 class Place:
+    comes_first: ClassVar[bool] = True
+
     created: OrderCreated
     fingerprint: str  # of the request, to tell a retry from another order with the same id
     size_bytes: int = 0

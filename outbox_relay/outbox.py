@@ -10,7 +10,7 @@ from saga_runtime.database import Database
 
 LEASE_S = 5
 HOLD_S = 5
-_MAX_ROUND_BYTES = 4_000_000
+MAX_ROUND_BYTES = 4_000_000
 # Each poll steps over the rows deleted since the last vacuum, and autovacuum comes once a minute.
 _VACUUM_AFTER_ROWS = 10_000
 
@@ -18,18 +18,20 @@ _VACUUM_AFTER_ROWS = 10_000
 _NO_SYNC = "set_config('synchronous_commit', 'off', true)"
 _LEASE = f"""
     UPDATE relay_lease SET holder = $1, expires_at = now() + $2::float8 * interval '1 s'
-    WHERE only_row AND (holder = $1 OR expires_at <= now()) RETURNING true, {_NO_SYNC}
+    WHERE only_row AND (holder = $1 OR expires_at <= now())
+    RETURNING EXISTS (SELECT FROM outbox WHERE retry_at IS NOT NULL), {_NO_SYNC}
 """
 # There is no cursor: a row with a lower number can commit after one with a higher.
 _REMOVE_AND_READ = f"""
     WITH removed AS (DELETE FROM outbox WHERE seq = ANY($1::bigint[]))
-    SELECT seq, created_at, id, aggregateid, type, source, payload, causation_id, traceparent
+    SELECT bytes_so_far,
+           seq, created_at, id, aggregateid, type, source, payload, causation_id, traceparent
     FROM (
         SELECT *, sum(size_bytes) OVER (ORDER BY seq) AS bytes_so_far FROM outbox
         WHERE seq NOT IN (SELECT unnest($1::bigint[]))
           AND aggregateid NOT IN (SELECT aggregateid FROM outbox WHERE retry_at > now())
         ORDER BY seq LIMIT $2
-    ) unsent RIGHT JOIN {_NO_SYNC} ON bytes_so_far < {_MAX_ROUND_BYTES}
+    ) unsent RIGHT JOIN {_NO_SYNC} ON bytes_so_far - size_bytes < {MAX_ROUND_BYTES}
     ORDER BY seq
 """
 _HOLD = f"UPDATE outbox SET refusal = $2, retry_at = now() + interval '{HOLD_S} s' WHERE seq = $1"
@@ -44,22 +46,27 @@ class Unsent(NamedTuple):
 class Outbox:
     def __init__(self, database: Database) -> None:
         self._database = database
+        self.holds_orders = False
         self._dead_rows = 0
         self._holder = secrets.token_hex(8)
 
     async def lease(self, duration_s: float = LEASE_S) -> bool:
         """Takes or renews the lease. Unlike a lock, it also runs out when its holder freezes."""
-        return bool(await self._database.fetch(_LEASE, self._holder, duration_s))
+        holds_orders = await self._database.fetch_value(_LEASE, self._holder, duration_s)
+        self.holds_orders = bool(holds_orders)
+        return holds_orders is not None
 
-    async def advance(self, acknowledged: Sequence[int], limit: int) -> list[Unsent]:
-        """Removes exactly the acknowledged rows, and returns the oldest of the rest."""
+    async def advance(self, acknowledged: Sequence[int], limit: int) -> tuple[list[Unsent], bool]:
+        """Removes exactly the acknowledged rows. Returns the oldest others, and if more wait."""
         self._dead_rows += len(acknowledged)
         if self._dead_rows > _VACUUM_AFTER_ROWS:
             self._dead_rows = 0
             await self._database.fetch("VACUUM (SKIP_LOCKED) outbox")
         rows = await self._database.fetch(_REMOVE_AND_READ, acknowledged, limit)
-        return [Unsent(seq, time, Envelope(*rest)) for seq, time, *rest in rows if seq]
+        unsent = [Unsent(seq, time, Envelope(*rest)) for _, seq, time, *rest in rows if seq]
+        return unsent, len(unsent) == limit or (rows[-1][0] or 0) >= MAX_ROUND_BYTES
 
     async def hold(self, row: Unsent, refusal: str) -> None:
         """Sets a row aside for a while, and with it the later rows of its order."""
+        self.holds_orders = True
         await self._database.fetch(_HOLD, row.seq, refusal)

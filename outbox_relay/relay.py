@@ -8,6 +8,7 @@ from typing import NoReturn
 from aiokafka import AIOKafkaProducer
 from aiokafka.errors import MessageSizeTooLargeError, RecordListTooLargeError
 
+from outbox_relay.handover import Handover
 from outbox_relay.outbox import LEASE_S, Outbox, Unsent
 from outbox_relay.publishing import MAX_BATCH_BYTES, publish
 from saga_runtime.database import Database
@@ -26,18 +27,14 @@ _MAX_POLL_S = 0.25
 class Relay:
     def __init__(self, database: Database, kafka: Kafka) -> None:
         self.pulse = Pulse(database.service, "relay")
+        self.handover = Handover()
         self._outbox = Outbox(database)
         self._kafka = kafka
-        self._woken = asyncio.Event()
-        self._acknowledged: list[int] = []
+        self._acknowledged: list[int] = []  # removed by the next poll
         self._limit = _MAX_ROWS
         self._renew_at = 0.0
-        self._polled_at = 0.0  # when a poll last found rows that nobody had told us of
-        self._is_drained = False
-
-    def wake(self) -> None:
-        """Called after a commit in this process, to spare it the wait for the next poll."""
-        self._woken.set()
+        self._polled_at = 0.0
+        self._found_others_at = 0.0
 
     async def run(self) -> NoReturn:
         try:
@@ -48,6 +45,7 @@ class Relay:
                 await self._outbox.lease(duration_s=0)
 
     async def _relay(self) -> None:
+        self.handover.distrust()
         await require_safe_topic(self._kafka)  # start-up cannot tell while Kafka is away
         async with self._kafka.producer(max_batch_size=MAX_BATCH_BYTES) as producer:
             while await self._round(producer):
@@ -56,27 +54,20 @@ class Relay:
     async def _round(self, producer: AIOKafkaProducer) -> bool:
         """Returns whether the producer is still fit for use."""
         if not await self._is_active():
+            self.handover.distrust()
             await asyncio.sleep(_STANDBY_S)
             return True
-        await self._rest()
-        was_woken = self._woken.is_set()
-        self._woken.clear()
-        rows = await self._outbox.advance(self._acknowledged, self._limit)
-        self._acknowledged = []
-        self._is_drained = False
-        if not rows:
-            self._is_drained = True
+        if not (rows := await self._next_rows()):
             return True
-        if not was_woken:
-            self._polled_at = time.monotonic()
         try:
             await publish(producer, self._kafka.topic, rows)
         except (MessageSizeTooLargeError, RecordListTooLargeError):
             await self._isolate(rows)
             return False
-        self._acknowledged = [row.seq for row in rows]
+        self._acknowledged += (row.seq for row in rows)
         self._limit = min(2 * self._limit, _MAX_ROWS)
-        self._is_drained = was_woken and len(rows) < self._limit // 2
+        if not self.handover.cross_off(rows):
+            self._found_others_at = time.monotonic()
         return True
 
     async def _is_active(self) -> bool:
@@ -87,12 +78,19 @@ class Relay:
             self._renew_at = now + LEASE_S / 3
         return True
 
-    async def _rest(self) -> None:
-        if self._is_drained and not self._woken.is_set():
-            quiet_s = time.monotonic() - self._polled_at
-            with suppress(TimeoutError):
-                async with asyncio.timeout(min(max(quiet_s / 10, _MIN_POLL_S), _MAX_POLL_S)):
-                    await self._woken.wait()
+    async def _next_rows(self) -> list[Unsent]:
+        quiet_s = time.monotonic() - self._found_others_at
+        poll_at = self._polled_at + min(max(quiet_s / 10, _MIN_POLL_S), _MAX_POLL_S)
+        await self.handover.wait(until=poll_at)
+        is_poll_due = time.monotonic() >= poll_at or self._outbox.holds_orders
+        if not is_poll_due and (rows := self.handover.rows(self._limit)):
+            return rows
+        self.handover.polling()
+        rows, has_more = await self._outbox.advance(self._acknowledged, self._limit)
+        self._acknowledged, self._polled_at = [], time.monotonic()
+        if has_more:
+            self.handover.ask_for_poll()
+        return rows
 
     async def _isolate(self, rows: list[Unsent]) -> None:
         """Halves the round until the row that is too large stands alone, and holds its order."""

@@ -45,7 +45,7 @@ async def start_relays(env: Environment, names: Sequence[str]) -> Stages:
 
 def _embed_relay(service: Participant[Any]) -> Relay:
     relay = Relay(service.database, service.kafka)
-    service.writer.on_commit.append(lambda batch: relay.wake() if batch.outbox else None)
+    service.writer.on_commit.append(relay.handover.on_commit)
     service.pulses.append(relay.pulse)
     return relay
 

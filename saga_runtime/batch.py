@@ -1,6 +1,8 @@
 """Runs rules over rows already loaded, in order and with no I/O, and gathers what to write."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from typing import Generic
 
 from events.envelope import Envelope, event_id
@@ -8,6 +10,7 @@ from saga_runtime.decision import Adjustment, AnyDecision, Call, S
 from saga_runtime.inputs import CallResult, Delivery, Input, Parking, Replay, Request, Timeout
 from saga_runtime.rulebook import Rulebook
 
+_NEVER = datetime.min.replace(tzinfo=UTC)
 BEHIND_PARKED = "waits behind an earlier event of its order"
 
 
@@ -23,6 +26,7 @@ class Row(Generic[S]):
     traceparent: str | None = None
     has_parked: bool = False
     size_bytes: int = 0
+    is_assumed: bool = False  # to be new, without a read; the write finds out
 
 
 @dataclass(slots=True)
@@ -51,6 +55,12 @@ class Batch(Generic[S]):
         self.actions: list[tuple[str, ...]] = []
         self.counters: dict[str, tuple[int, int]] = {}  # change in (held, total)
         self.duplicates = 0
+        self.has_history = (
+            False  # whether any stored row was read, rather than taken from the cache
+        )
+        # Set by the write.
+        self.outbox_seqs: Sequence[int] = ()
+        self.committed_at = _NEVER
         self.results: list[S | None] = []  # the state that each item left behind
 
     def apply(self, item: Input | Parking) -> None:

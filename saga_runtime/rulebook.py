@@ -6,7 +6,7 @@ from types import UnionType
 from typing import Any, Generic, Never, TypeVar, Union, get_args, get_origin, get_type_hints
 
 from events import Event
-from saga_runtime.decision import AnyDecision, Available, Call, Decision, S
+from saga_runtime.decision import AnyDecision, Available, Call, Decision, S, replace
 
 Decide = TypeVar("Decide", bound=Callable[..., Decision[Any, Any]])
 Reads = Callable[[Any], Iterable[str]]
@@ -23,6 +23,7 @@ class Rulebook(Generic[S]):
     def __init__(self, service: str, state: type[S]) -> None:
         self.service = service
         self.state = state
+        self._blank = state(order_id="")
         self.rules: dict[type, Rule] = {}
         self.events: dict[str, type[Event]] = {}
         self._calls: dict[str, type[Call]] = {}
@@ -52,6 +53,10 @@ class Rulebook(Generic[S]):
             return decide
 
         return register
+
+    def blank(self, order_id: str) -> S:
+        """The state of an order that this service has not heard of."""
+        return replace(self._blank, order_id=order_id)
 
     def decide(self, message: object, state: S, available: Available) -> AnyDecision[S]:
         rule = self.rules[type(message)]

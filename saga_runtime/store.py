@@ -1,6 +1,6 @@
 """A batch's SQL: one statement reads its rows, and one writes all that it decided."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, fields
 from hashlib import sha256
 from typing import Any, Generic
@@ -19,6 +19,13 @@ from saga_runtime.rulebook import Rulebook
 CALL_LEASE_S = 5
 MAX_BATCH_BYTES = 4_000_000
 
+
+def _unnest_lines(columns: int) -> str:
+    """Rows from one text for each column, which costs a fraction of what encoding arrays does."""
+    arrays = (f"string_to_array({{{number}}}, chr(10), '')" for number in range(columns))
+    return f"unnest({', '.join(arrays)})"
+
+
 _READ_ROWS = f"""
     SELECT id, CASE WHEN sum(t.size_bytes) OVER (ROWS UNBOUNDED PRECEDING) < {MAX_BATCH_BYTES}
                THEN (SELECT row_to_json(t) FROM {{table}} t WHERE order_id = id) END, t.*,
@@ -34,13 +41,12 @@ _READ_COUNTERS = """
     UNION ALL SELECT key, NULL, available, NULL, NULL, NULL, NULL, NULL, NULL
     FROM ({read}) AS counters (key, available)
 """
-_INSERT_STEPS = """
-    INSERT INTO saga_step_log (saga_id, step) SELECT * FROM unnest({0}::text[], {1}::text[])
-"""
-_INSERT_EVENTS = """
+_INSERT_STEPS = f"INSERT INTO saga_step_log (saga_id, step) SELECT * FROM {_unnest_lines(2)}"
+_INSERT_EVENTS = f"""
     INSERT INTO outbox (id, aggregateid, type, source, payload, causation_id, traceparent)
-    SELECT * FROM unnest(
-        {0}::text[], {1}::text[], {2}::text[], {3}::text[], {4}::json[], {5}::text[], {6}::text[])
+    SELECT id, key, type, source, payload::json, cause, traceparent
+    FROM {_unnest_lines(7)} AS events (id, key, type, source, payload, cause, traceparent)
+    RETURNING seq
 """
 _INSERT_ACTIONS = """
     INSERT INTO operator_actions (order_id, action, operator, note)
@@ -99,7 +105,7 @@ class Store(Generic[S]):
             if steps is None:
                 available[key] = number
             elif version is None:
-                rows[key] = Row(self.rules.state(order_id=key), has_parked=bool(has_parked))
+                rows[key] = Row(self.rules.blank(key), has_parked=bool(has_parked))
             elif state is None:
                 raise OverflowError("too many large orders to read at once")  # it will be halved
             else:
@@ -129,9 +135,10 @@ class Store(Generic[S]):
         if changed:
             counts.append(statement.add(self._update, _json(changed), changed.keys()))
         if batch.steps:
-            statement.add(_INSERT_STEPS, *zip(*batch.steps, strict=True))
+            statement.add(_INSERT_STEPS, *_lines(batch.steps))
+        seqs = "'{}'::bigint[]"
         if batch.outbox:
-            statement.add(_INSERT_EVENTS, *zip(*batch.outbox, strict=True))
+            seqs = f"ARRAY(SELECT seq FROM {statement.add(_INSERT_EVENTS, *_lines(batch.outbox))})"
         if batch.actions:
             statement.add(_INSERT_ACTIONS, *zip(*batch.actions, strict=True))
         if batch.parked:
@@ -144,16 +151,17 @@ class Store(Generic[S]):
 
         # Postgres runs the parts that the SELECT names first: orders are locked before counters.
         written = " + ".join(f"(SELECT count(*) FROM {name})" for name in counts) or "0"
-        check = f"SELECT saga_require_current({written}, ${len(statement.args) + 1})"
+        check = f"SELECT saga_require_current({written}, ${len(statement.args) + 1}), now(), {seqs}"
         sql = f"WITH {', '.join(statement.parts)} {check}"
         try:
-            await self.database.fetch(sql, *statement.args, len(batch.changes))
+            [result] = await self.database.fetch(sql, *statement.args, len(batch.changes))
         except asyncpg.TransactionRollbackError as error:
             raise ConflictError from error
         except asyncpg.CheckViolationError as error:
             if error.constraint_name == "not_overdrawn":
                 raise ConflictError from error
             raise
+        _, batch.committed_at, batch.outbox_seqs = result
         for order_id in batch.changes:
             batch.rows[order_id].version += 1
 
@@ -180,6 +188,8 @@ def _patch(row: Row[S], change: Change[S]) -> dict[str, Any]:
     patch["version"] = row.version
     patch["size_bytes"] = row.size_bytes
     patch["causation_id"] = row.causation_id
+    if row.is_assumed and not row.version:
+        patch["is_assumed"] = True
     if row.traceparent:
         patch["traceparent"] = row.traceparent
     if change.call_changed:
@@ -209,6 +219,8 @@ def _row_statements(table: str, state_fields: list[str]) -> tuple[str, str]:
         INSERT INTO {table} (order_id, version, {names})
         SELECT id, 1, {", ".join(value for _, value in columns.values())}
         FROM jsonb_each({{0}}::jsonb) AS patches (id, patch), {populated}
+        WHERE NOT patch ? 'is_assumed' OR NOT EXISTS (
+            SELECT FROM parked_events WHERE order_id = patches.id AND resolved_at IS NULL)
         ON CONFLICT DO NOTHING RETURNING 1
     """
     patched = ", ".join(
@@ -234,6 +246,12 @@ def _parked(parking: Parking) -> tuple[object, ...]:
     ]
     digest = sha256(parking.record.value or b"").digest()
     return (parking.order_id, parking.cause, *record, _json(in_hex), digest)
+
+
+def _lines(rows: Sequence[tuple[str | None, ...]]) -> list[str]:
+    """No id, name or JSON text has a line break in it."""
+    columns = zip(*rows, strict=True)
+    return ["\n".join([value or "" for value in column]) for column in columns]
 
 
 def _json(value: object) -> str:

@@ -4,6 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import count
 from typing import Generic, NoReturn
 
 from saga_runtime.batch import Batch, Row
@@ -73,9 +74,11 @@ class Writer(Generic[S]):
     async def _settle(self, entries: list[_Entry[S]]) -> None:
         """Errors are sorted by cause, not by count: only a fault in an item ever gives it up."""
         faults = 0
-        while entries:
+        for tries in count():
+            if not entries:
+                break
             try:
-                batch = await self._commit([entry.item for entry in entries])
+                batch = await self._commit([entry.item for entry in entries], may_assume=not tries)
             except ConflictError:
                 continue
             except OutageError as outage:
@@ -92,7 +95,7 @@ class Writer(Generic[S]):
                 return self._announce(batch, entries)
         return None
 
-    async def _commit(self, items: list[Input | Parking]) -> Batch[S]:
+    async def _commit(self, items: list[Input | Parking], may_assume: bool) -> Batch[S]:
         rules = self._store.rules
         rows: dict[str, Row[S]] = {}
         unread: set[str] = set()
@@ -103,13 +106,18 @@ class Writer(Generic[S]):
             if isinstance(item, Parking):
                 continue  # it needs no row, and the row may be what is at fault
             row = rows.get(item.order_id)
-            if row is None or not _can_use_cached(item, row):
+            if row is None and may_assume and getattr(item.message, "comes_first", False):
+                rows[item.order_id] = Row(rules.blank(item.order_id), is_assumed=True)
+            elif row is None or not _can_use_cached(item, row):
                 unread.add(item.order_id)
             counter_keys.update(rules.counters_for(item.message))
         fresh, available = await self._store.read(unread, counter_keys)
         batch = Batch(rules, rows | fresh, available)
+        batch.has_history = any(row.version for row in fresh.values())
         for item in items:
             batch.apply(item)
+        if any(not row.version and key not in batch.changes for key, row in rows.items()):
+            raise ConflictError  # with no write, the assumption would go unchecked
         await self._store.write(batch)
         return batch
 
