@@ -23,11 +23,11 @@ from benchmarks.usage import LOAD_GENERATOR, Meter
 from benchmarks.workloads import SKUS, small_carts, stock
 from saga_cli.client import Client, Json
 from saga_cli.migrate import migrate
-from saga_cli.scenarios.actions import EXAMPLE_ADDRESS
 from saga_cli.stack import Fleet, Kafka, Postgres, provision
 from saga_cli.stack.local import fresh_settings
 from saga_runtime.database import Database
 from saga_runtime.settings import SERVICES, Environment, service_port
+from saga_testing.orders import EXAMPLE_ADDRESS
 
 _SEED_ORDERS = 1000
 _CLIENTS = 2000

@@ -13,6 +13,9 @@ class Event(Value):
     # Above zero on a repeated decision and on its answers, which the step log would otherwise drop.
     attempt: Natural = 0
 
+    # Whether a saga with no publisher of it is whole all the same.
+    is_optional: ClassVar[bool] = False
+
     @property
     def step(self) -> str:
         """What `saga_step_log` records, and so what makes two events duplicates."""
@@ -39,8 +42,22 @@ class Setback(Event):
     unwinding: Unwinding
 
 
+class Undo(Setback):
+    """A compensation."""
+
+
+class Signed(Event):
+    """An event that several participants can publish for one order."""
+
+    participant: Text
+
+    @property
+    def step(self) -> str:
+        return f"{self.participant}.{super().step}"
+
+
 class OrderCreated(Event):
-    """An order was accepted. No other event carries the address."""
+    """An order was accepted. No other event carries the address or the email."""
 
     comes_first: ClassVar[bool] = True  # so a service can save reading the order's row
 
@@ -50,6 +67,8 @@ class OrderCreated(Event):
     payment_method: Text = Field(repr=False)
     ship_to: Address
     timeout_s: float = Field(gt=0, le=10**9)
+    email: Text | None = Field(None, repr=False)
+    approvers: tuple[Text, ...] = ()  # the capture waits for each one's OrderApproved
 
     @property
     def cart(self) -> dict[str, int]:
@@ -64,11 +83,11 @@ class OrderConfirmed(Verdict):
     """The order is paid for, and can no longer be cancelled."""
 
 
-class OrderCancelled(Verdict, Setback):
+class OrderCancelled(Verdict, Undo):
     """The order will never be confirmed: every participant undoes what it did."""
 
 
-class OrderAbandoned(Verdict, Setback):
+class OrderAbandoned(Verdict, Undo):
     """A confirmed order will never be shipped: it is refunded and restocked."""
 
 
@@ -86,7 +105,7 @@ class StockCommitted(Event):
     """The hold became a sale."""
 
 
-class StockReleased(Setback):
+class StockReleased(Undo):
     """The held units are available again."""
 
 
@@ -112,11 +131,11 @@ class PaymentCaptureFailed(Setback):
     """The gateway refused to turn the hold into a charge."""
 
 
-class PaymentVoided(Setback):
+class PaymentVoided(Undo):
     """The hold on the card is gone, and nothing was charged."""
 
 
-class PaymentRefunded(Setback):
+class PaymentRefunded(Undo):
     """The charge was paid back in full."""
 
     amount_minor: Natural
@@ -131,7 +150,7 @@ class CourierUnavailable(Setback):
     """No courier will take the order."""
 
 
-class CourierReleased(Setback):
+class CourierReleased(Undo):
     """The courier slot is free again."""
 
 
@@ -145,11 +164,17 @@ class ShipmentAbandoned(Setback):
     """An operator gave up on a shipment whose label the carrier refuses."""
 
 
-class StepSkipped(Event):
+class StepSkipped(Signed):
     """A participant never started its step, and now never will."""
 
-    participant: Text
 
-    @property
-    def step(self) -> str:
-        return f"{self.participant}.{super().step}"
+class OrderApproved(Signed):
+    """An approver has no objection to the order."""
+
+    is_optional = True
+
+
+class OrderRefused(Signed, Setback):
+    """An approver objects to the order, which is then cancelled."""
+
+    is_optional = True

@@ -8,6 +8,6 @@ from saga_runtime.settings import Environment
 
 
 def build(env: Environment) -> Participant[Hold]:
-    service = Participant(env, rules, storage.TABLE, counters=storage.STOCK)
+    service = Participant(env, rules, storage.TABLE, start="beginning", counters=storage.STOCK)
     api.add_routes(service)
     return service

@@ -10,7 +10,7 @@ from events.values import OrderId
 from order_svc import storage
 from order_svc.admission import RECOUNT_S, Admission
 from order_svc.endings import Endings
-from order_svc.schemas import NewOrder, OrderPage, OrderView, view
+from order_svc.schemas import NewOrder, OrderPage, OrderView, Terms, view
 from order_svc.state import Cancel, Order, Status
 from saga_runtime import inputs
 from saga_runtime.decoding import valid_traceparent
@@ -34,7 +34,7 @@ _PREFER = {
 
 
 def add_routes(
-    service: Participant[Order], endings: Endings, admission: Admission, default_timeout_s: float
+    service: Participant[Order], endings: Endings, admission: Admission, terms: Terms
 ) -> None:
     app, token = service.app, [service.tokens.any()]
 
@@ -48,7 +48,7 @@ def add_routes(
     async def place(request: Request) -> Response:
         """Answers once the order is durable. `order_id` is the idempotency key."""
         body = await read_body(request, NewOrder)
-        placing = body.to_request(default_timeout_s, admission.has_room)
+        placing = body.to_request(terms, admission.has_room)
         traceparent = valid_traceparent(request.headers.get("traceparent"))
 
         async def store() -> OrderView:

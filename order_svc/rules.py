@@ -9,6 +9,7 @@ from events import (
     OrderCancelled,
     OrderConfirmed,
     OrderCreated,
+    OrderRefused,
     PaymentCaptured,
     PaymentDeclined,
     PaymentRefunded,
@@ -49,6 +50,7 @@ def place(request: Place, order: Order) -> Decision[Order, OrderCreated]:
         amount_minor=created.amount_minor,
         currency=created.currency,
         timeout_s=created.timeout_s,
+        approvers=created.approvers,
         awaiting=PARTICIPANTS,
     )
     return Decision(order, created, deadline_s=created.timeout_s)
@@ -67,6 +69,14 @@ def confirm(_: PaymentCaptured, order: Order) -> Decision[Order, OrderConfirmed]
 @rules.on()
 def cancel(_: Cancel, order: Order) -> Decision[Order, OrderCancelled]:
     return _cancel(order, Unwinding(reason="cancelled by the customer"))
+
+
+@rules.on()
+def heed_refusal(event: OrderRefused, order: Order) -> Decision[Order, OrderCancelled]:
+    """One who is not named as an approver is only being tried out."""
+    if event.participant not in order.approvers:
+        return Decision(order)
+    return _cancel(order, event.unwinding)
 
 
 @rules.on()

@@ -1,16 +1,18 @@
 """What the order API takes and gives."""
 
+import re
 from hashlib import sha256
 from typing import Annotated, NotRequired, Self
 
 import iso4217
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from typing_extensions import TypedDict
 
 from events import Line, OrderCreated
 from events.values import MAX_INTEGER, Natural, OrderId
 from order_svc.card_numbers import holds_card_number
 from order_svc.state import Order, Place, Saga, Status
+from saga_runtime.settings import SERVICE_NAME, Settings
 from saga_runtime.web.addresses import NewAddress
 from saga_runtime.web.bodies import Body
 from saga_runtime.web.texts import RequiredText, not_blank
@@ -20,6 +22,20 @@ MAX_LINES = 5000
 Timeout = Annotated[float, Field(gt=0, le=6 * 24 * 60 * 60)]
 
 _CURRENCIES = frozenset(money.code for money in iso4217.Currency if money.exponent is not None)
+# One mailbox and nothing else, so that it is safe in a header. "=?" would start an encoded word.
+_EMAIL = re.compile(
+    r"(?!.*=\?)[\w!#$%&'*+/=?^`{|}~-]+(\.[\w!#$%&'*+/=?^`{|}~-]+)*@[\w-]+(\.[\w-]+)+"
+)
+
+
+class Terms(Settings):
+    """What the shop adds to every order."""
+
+    timeout_s: Timeout = 600
+    approvers: Annotated[
+        tuple[Annotated[str, Field(pattern=f"^{SERVICE_NAME}$")], ...],
+        BeforeValidator(lambda names: names.replace(",", " ").split()),
+    ] = ()
 
 
 def _currency(code: str) -> str:
@@ -32,6 +48,12 @@ def _not_a_card(token: str) -> str:
     if holds_card_number(token):
         raise ValueError("must be a provider's token, never a card number")
     return token
+
+
+def _email(address: str) -> str:
+    if not _EMAIL.fullmatch(address):
+        raise ValueError("must be one plain address, such as buyer@example.com")
+    return address
 
 
 def _addressable(order_id: str) -> str:
@@ -50,6 +72,7 @@ class NewOrder(Body):
     currency: Annotated[str, AfterValidator(_currency)]
     payment_method: Annotated[RequiredText, AfterValidator(_not_a_card)]
     ship_to: NewAddress
+    email: Annotated[RequiredText, AfterValidator(_email)] | None = None
     shipping_minor: Natural = 0
     tax_minor: Natural = 0
     timeout_s: Timeout | None = None
@@ -65,7 +88,7 @@ class NewOrder(Body):
             raise ValueError(f"items, shipping_minor and tax_minor total over {MAX_INTEGER:,}")
         return self
 
-    def to_request(self, default_timeout_s: float, has_room: bool) -> Place:
+    def to_request(self, terms: Terms, has_room: bool) -> Place:
         created = OrderCreated(
             order_id=self.order_id,
             items=tuple(self.items),
@@ -73,7 +96,9 @@ class NewOrder(Body):
             currency=self.currency,
             payment_method=self.payment_method,
             ship_to=self.ship_to,
-            timeout_s=self.timeout_s or default_timeout_s,
+            timeout_s=self.timeout_s or terms.timeout_s,
+            email=self.email,
+            approvers=terms.approvers,
         )
         # Without defaults, so that a field added later leaves stored fingerprints valid.
         canonical = self.model_dump_json(exclude_defaults=True).encode()

@@ -31,6 +31,7 @@ class Order(State):
     amount_minor: int = 0
     currency: str = ""
     timeout_s: float = 0
+    approvers: tuple[str, ...] = ()
     unwinding: Unwinding | None = None
     awaiting: tuple[str, ...] = ()  # the participants that have not closed
     repeats: int = 0

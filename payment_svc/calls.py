@@ -2,23 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from saga_runtime.decision import Call, Refusal
-
-
-class Authorize(Call):
-    pass
-
-
-class Capture(Call):
-    pass
-
-
-class Void(Call):
-    pass
-
-
-class Refund(Call):
-    pass
+from saga_runtime.decision import Call, Refusal, Role
 
 
 @dataclass(frozen=True)
@@ -62,3 +46,28 @@ class UndoPending:
 
 class UndoRefused(Refusal):
     pass
+
+
+class Authorize(Call):
+    role = Role.HOLD
+    outcomes = (
+        Authorized("reference"),
+        Declined("declined"),
+        AuthorizationPending("reference"),
+        AuthorizationPending("reference", "secret", wait_s=2),
+    )
+
+
+class Capture(Call):
+    role, ends = Role.PIVOT, Authorize
+    outcomes = (Captured(), CaptureRefused("refused"))
+
+
+class Void(Call):
+    role, ends = Role.UNDO, Authorize
+    outcomes = (Undone(), UndoRefused("refused"), UndoPending(wait_s=60))
+
+
+class Refund(Call):
+    role, ends = Role.UNDO, Capture
+    outcomes = Void.outcomes

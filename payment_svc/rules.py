@@ -7,6 +7,7 @@ from events import (
     CourierReleased,
     CourierUnavailable,
     OrderAbandoned,
+    OrderApproved,
     OrderCancelled,
     OrderCreated,
     PaymentAuthorized,
@@ -56,6 +57,7 @@ def note_terms(event: OrderCreated, payment: Payment) -> Decision[Payment, Autho
             currency=event.currency,
             payment_method=event.payment_method,
             timeout_s=event.timeout_s,
+            approvers=event.approvers,
         )
     )
 
@@ -101,7 +103,16 @@ def declined(result: Declined, payment: Payment) -> Decision[Payment, PaymentDec
 def capture(_: CourierBooked, payment: Payment) -> Decision[Payment, Capture]:
     if payment.status is not Status.AUTHORIZED:
         return Decision(payment)
-    return Decision(replace(payment, status=Status.CAPTURING), Capture())
+    return _capture_when_ready(replace(payment, is_courier_booked=True))
+
+
+@rules.on()
+def note_approval(event: OrderApproved, payment: Payment) -> Decision[Payment, Capture]:
+    if event.participant in payment.approved_by or not payment.is_open:
+        return Decision(payment)
+    return _capture_when_ready(
+        replace(payment, approved_by=(*payment.approved_by, event.participant))
+    )
 
 
 @rules.on()
@@ -204,6 +215,13 @@ def mark_undone(_: MarkDone, payment: Payment) -> Decision[Payment, Closing]:
 def _authorize_when_ready(payment: Payment) -> Decision[Payment, Authorize]:
     if payment.status is Status.NEW and payment.payment_method and payment.is_stock_held:
         return Decision(replace(payment, status=Status.AUTHORIZING), Authorize())
+    return Decision(payment)
+
+
+def _capture_when_ready(payment: Payment) -> Decision[Payment, Capture]:
+    is_approved = all(approver in payment.approved_by for approver in payment.approvers)
+    if payment.status is Status.AUTHORIZED and payment.is_courier_booked and is_approved:
+        return Decision(replace(payment, status=Status.CAPTURING), Capture())
     return Decision(payment)
 
 

@@ -14,7 +14,7 @@ from saga_runtime.settings import Environment
 
 
 def build(env: Environment) -> Participant[Payment]:
-    service = Participant(env, rules, storage.TABLE, provider=_gateway(env))
+    service = Participant(env, rules, storage.TABLE, start="beginning", provider=_gateway(env))
     api.add_routes(service)
     return service
 

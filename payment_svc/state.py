@@ -37,6 +37,9 @@ class Payment(State):
     payment_method: str = ""  # empty until OrderCreated has arrived
     timeout_s: float = 0
     is_stock_held: bool = False
+    is_courier_booked: bool = False
+    approvers: tuple[str, ...] = ()
+    approved_by: tuple[str, ...] = ()
     reference: str | None = None  # the gateway's id for it
     client_secret: str | None = field(default=None, repr=False)
     # Set while a call is unsettled, this means that its result must be undone.

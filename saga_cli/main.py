@@ -22,6 +22,9 @@ COMMANDS = (
     "parked",
     "erase",
     "chaos",
+    "flow",
+    "verify",
+    "contracts",
 )
 
 

@@ -1,7 +1,9 @@
-"""Brings every database and the topic up to date."""
+"""Brings the databases and the topic up to date."""
 
 import asyncio
+from collections.abc import Sequence
 
+from saga_plan.participants import find_all
 from saga_runtime import schema
 from saga_runtime.database import Database
 from saga_runtime.kafka import Kafka
@@ -9,13 +11,15 @@ from saga_runtime.settings import SERVICES, Environment
 from saga_runtime.topic import create_topic
 
 
-async def migrate(env: Environment) -> list[str]:
+async def migrate(env: Environment, names: Sequence[str] = SERVICES) -> list[str]:
     """Returns a line for each thing that it did."""
-    databases, topic = [Database(env, name) for name in SERVICES], Kafka(env).topic
-    applied = await asyncio.gather(*(schema.migrate(db, f"{db.service}_svc") for db in databases))
+    packages, topic = find_all(names), Kafka(env).topic
+    databases = [Database(env, package.name) for package in packages]
+    paths = [package.path for package in packages]
+    applied = await asyncio.gather(*map(schema.migrate, databases, paths))
     done = [
-        f"{database.service}: applied {name}"
-        for database, names in zip(databases, applied, strict=True)
-        for name in names
+        f"{database.service}: applied {script}"
+        for database, scripts in zip(databases, applied, strict=True)
+        for script in scripts
     ]
     return [*done, f"created the topic {topic}"] if await create_topic(env) else done

@@ -1,10 +1,10 @@
-"""Finds the services by name, and starts them."""
+"""Starts services and relays."""
 
 from collections.abc import Sequence
-from importlib import import_module
 from typing import Any
 
 from outbox_relay.relay import Relay
+from saga_plan.participants import Package, find_all
 from saga_runtime.database import Database
 from saga_runtime.errors import OutageError, UserError
 from saga_runtime.health import Pulse
@@ -12,21 +12,14 @@ from saga_runtime.kafka import Kafka
 from saga_runtime.participant import Participant
 from saga_runtime.process import Stages
 from saga_runtime.schema import require_migrated
-from saga_runtime.settings import SERVICES, Environment
+from saga_runtime.settings import Environment
 from saga_runtime.topic import require_safe_topic
 
 
-def package_of(service: str) -> str:
-    if service not in SERVICES:
-        raise UserError(f"there is no service {service!r}: choose from {', '.join(SERVICES)}")
-    return f"{service}_svc"
-
-
 async def start_services(env: Environment, names: Sequence[str], with_relays: bool) -> Stages:
-    services: list[Participant[Any]] = [
-        import_module(f"{package_of(name)}.service").build(env) for name in dict.fromkeys(names)
-    ]
-    await _check_setup([service.database for service in services], Kafka(env))
+    packages = find_all(names)
+    services: list[Participant[Any]] = [package.build(env) for package in packages]
+    await _check_setup(env, packages)
     return [
         [loop for service in services for loop in service.sources],
         [loop for service in services for loop in service.callers],
@@ -36,11 +29,8 @@ async def start_services(env: Environment, names: Sequence[str], with_relays: bo
 
 
 async def start_relays(env: Environment, names: Sequence[str]) -> Stages:
-    for name in names:
-        package_of(name)
-    databases, kafka = [Database(env, name) for name in dict.fromkeys(names)], Kafka(env)
-    await _check_setup(databases, kafka)
-    return [[Relay(database, kafka) for database in databases]]
+    await _check_setup(env, packages := find_all(names))
+    return [[Relay(Database(env, package.name), Kafka(env)) for package in packages]]
 
 
 def _embed_relay(service: Participant[Any]) -> Relay:
@@ -50,13 +40,15 @@ def _embed_relay(service: Participant[Any]) -> Relay:
     return relay
 
 
-async def _check_setup(databases: Sequence[Database], kafka: Kafka) -> None:
+async def _check_setup(env: Environment, packages: Sequence[Package]) -> None:
     """A wrong setting stops start-up. A database that is away is waited for; Kafka is not."""
-    for database in databases:
+    kafka = Kafka(env)
+    for package in packages:
+        database = Database(env, package.name)
         pulse = Pulse(database.service, "start-up")
         while True:
             try:
-                await require_migrated(database, package_of(database.service))
+                await require_migrated(database, package.path)
                 break
             except UserError:
                 raise

@@ -2,8 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
+from datetime import datetime
 from typing import Generic, NoReturn
 
 from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition
@@ -37,7 +38,12 @@ class Consumer(Generic[S]):
     """aiokafka's consumer keeps the membership and the offsets; `fetching` does the reading."""
 
     def __init__(
-        self, rules: Rulebook[S], writer: Writer[S], kafka: Kafka, metrics: Metrics
+        self,
+        rules: Rulebook[S],
+        writer: Writer[S],
+        kafka: Kafka,
+        metrics: Metrics,
+        start_time: Callable[[], Awaitable[datetime | None]],
     ) -> None:
         self.pulse = Pulse(rules.service, "consumer")
         self._rules = rules
@@ -45,6 +51,7 @@ class Consumer(Generic[S]):
         self._writer = writer
         self._kafka = kafka
         self._metrics = metrics
+        self._start_time = start_time
         self._fetches = shared_fetches(kafka.topic)
         self._fetches.readers += 1
         self._applied: dict[TopicPartition, int] = {}  # the next offset, for each of ours
@@ -88,7 +95,7 @@ class Consumer(Generic[S]):
     async def _read(self, consumer: AIOKafkaConsumer) -> NoReturn:
         ours = sorted(consumer.assignment())
         async with asyncio.timeout(TIMEOUT_S):
-            self._applied = {p: await consumer.committed(p) or 0 for p in ours}
+            self._applied = {p: await self._first_offset(consumer, p) for p in ours}
         failures = 0
         while True:
             read_at = self._read_at
@@ -103,6 +110,15 @@ class Consumer(Generic[S]):
                 if not error.retriable:  # the probe is what notices a lasting outage
                     raise
                 await asyncio.sleep(backoff_s(failures, cap_s=1))
+
+    async def _first_offset(self, consumer: AIOKafkaConsumer, partition: TopicPartition) -> int:
+        if (committed := await consumer.committed(partition)) is not None:
+            return int(committed)
+        if (start := await self._start_time()) is None:
+            return 0
+        end = (await consumer.end_offsets([partition]))[partition]  # first, so nothing slips past
+        found = await consumer.offsets_for_times({partition: int(start.timestamp() * 1000)})
+        return int(found[partition].offset if found[partition] else end)
 
     async def _read_from(
         self, consumer: AIOKafkaConsumer, leader: int, partitions: list[TopicPartition]

@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
+from enum import Enum
+from typing import TYPE_CHECKING, ClassVar, Generic, NamedTuple, TypeVar
 
 from events import Event
 from events.values import printable
@@ -19,7 +20,7 @@ class State:
     @property
     def is_open(self) -> bool:
         """Whether the service still holds or awaits anything. Closing cancels the deadline."""
-        raise NotImplementedError
+        return False
 
 
 if TYPE_CHECKING:
@@ -35,12 +36,26 @@ else:
         return changed
 
 
+class Role(Enum):
+    """What a call means for the saga. `saga flow` marks it, and `saga verify` holds it to that."""
+
+    HOLD = "hold"  # must end in a step forward, or in an undo
+    PIVOT = "pivot"
+    IRREVERSIBLE = "irreversible"  # must wait for the order's verdict
+    UNDO = "undo"
+    OTHER = "other"
+
+
 @dataclass(frozen=True)
 class Call:
     """The intent to ask a provider for something. An order has one at a time in each service.
 
     It is made after the commit, and made again until it has an outcome, which goes to a rule.
     """
+
+    role: ClassVar[Role] = Role.OTHER
+    ends: ClassVar["type[Call] | None"] = None  # the earlier call whose effect it uses or undoes
+    outcomes: ClassVar[tuple[object, ...]] = ()  # an example of each answer, success first
 
     # Raised only after a final refusal: an unknown outcome must be settled under the same key.
     attempt: int = 0

@@ -5,16 +5,12 @@ from collections.abc import Mapping
 
 from pydantic import TypeAdapter, ValidationError
 
-import events
 from events import Event, envelope
+from events.registry import EVENT_TYPES
 from events.values import OrderId, printable
 from saga_runtime.inputs import Delivery, Parking, RawRecord
 
-KNOWN_TYPES = frozenset(
-    name.encode()
-    for name, kind in vars(events).items()
-    if isinstance(kind, type) and issubclass(kind, Event) and not kind.__subclasses__()
-)
+KNOWN_TYPES = frozenset(name.encode() for name in EVENT_TYPES)
 _TRACEPARENT = re.compile(r"00-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
 _order_id = TypeAdapter[str](OrderId).validate_python
 

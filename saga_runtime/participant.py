@@ -1,6 +1,8 @@
 """One service, wired together: its rules, database, consumer, deadlines, calls and HTTP."""
 
-from typing import Generic, Protocol
+from datetime import datetime
+from functools import partial
+from typing import Generic, Literal, Protocol
 
 from fastapi import APIRouter
 
@@ -25,6 +27,18 @@ from saga_runtime.web.operating import operator_routes
 from saga_runtime.web.server import Server
 from saga_runtime.writer import Writer
 
+# Where in the log a participant begins. "now" is when it was first migrated, so it stays put.
+Start = Literal["beginning", "now"]
+
+
+async def _start_time(database: Database, start: Start) -> datetime | None:
+    if start == "beginning":
+        return None
+    migrated_at: datetime = await database.fetch_value(
+        "SELECT min(applied_at) FROM saga_migrations"
+    )
+    return migrated_at
+
 
 class Watched(Loop, Protocol):
     pulse: Pulse
@@ -37,6 +51,7 @@ class Participant(Generic[S]):
         rules: Rulebook[S],
         table: str,
         *,
+        start: Start,
         counters: Counters | None = None,
         provider: Provider[S] | None = None,
     ) -> None:
@@ -60,7 +75,15 @@ class Participant(Generic[S]):
 
         # Sources stop first, then callers, then the writer, so what is under way gets recorded.
         self.sources: list[Loop] = [self.server]
-        self.add_source(Consumer(rules, self.writer, self.kafka, self.metrics))
+        self.add_source(
+            Consumer(
+                rules,
+                self.writer,
+                self.kafka,
+                self.metrics,
+                partial(_start_time, self.database, start),
+            )
+        )
         self.add_source(Deadlines(store, self.writer, self.kafka))
         self.add_source(Upkeep(env, self.database, parked))
         self.callers = [Caller(store, self.writer, provider)] if provider else []

@@ -1,12 +1,14 @@
 """A service's rules, and all that their signatures declare."""
 
-from collections.abc import Callable, Iterable
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from types import UnionType
 from typing import Any, Generic, Never, TypeVar, Union, get_args, get_origin, get_type_hints
 
 from events import Event
 from saga_runtime.decision import AnyDecision, Available, Call, Decision, S, replace
+from saga_runtime.settings import SERVICE_NAME
 
 Decide = TypeVar("Decide", bound=Callable[..., Decision[Any, Any]])
 Reads = Callable[[Any], Iterable[str]]
@@ -20,13 +22,20 @@ class Rule:
 
 
 class Rulebook(Generic[S]):
-    def __init__(self, service: str, state: type[S]) -> None:
+    """`sample_orders` are changes to `OrderCreated` that lead the verifier down other branches."""
+
+    def __init__(
+        self, service: str, state: type[S], sample_orders: Sequence[Mapping[str, object]] = ()
+    ) -> None:
+        if not re.fullmatch(SERVICE_NAME, service):
+            raise ValueError(f"a service's name is in a-z, 0-9 and _, unlike {service!r}")
+        self.sample_orders = sample_orders
         self.service = service
         self.state = state
         self._blank = state(order_id="")
         self.rules: dict[type, Rule] = {}
         self.events: dict[str, type[Event]] = {}
-        self._calls: dict[str, type[Call]] = {}
+        self.calls: dict[str, type[Call]] = {}
 
     def on(self, *, reads: Reads | None = None) -> Callable[[Decide], Decide]:
         """Registers `rule(message, state)` for the types that `message` is annotated with.
@@ -49,7 +58,7 @@ class Rulebook(Generic[S]):
                 self.rules[trigger] = rule
                 if issubclass(trigger, Event):
                     self.events[trigger.__name__] = trigger
-            self._calls |= {call.__name__: call for call in rule.effects if issubclass(call, Call)}
+            self.calls |= {call.__name__: call for call in rule.effects if issubclass(call, Call)}
             return decide
 
         return register
@@ -57,6 +66,10 @@ class Rulebook(Generic[S]):
     def blank(self, order_id: str) -> S:
         """The state of an order that this service has not heard of."""
         return replace(self._blank, order_id=order_id)
+
+    @property
+    def outcomes(self) -> set[type]:
+        return {type(outcome) for call in self.calls.values() for outcome in call.outcomes}
 
     def decide(self, message: object, state: S, available: Available) -> AnyDecision[S]:
         rule = self.rules[type(message)]
@@ -70,7 +83,7 @@ class Rulebook(Generic[S]):
 
     def parse_call(self, text: str) -> Call:
         name, _, attempt = text.partition("#")
-        return self._calls[name](int(attempt))
+        return self.calls[name](int(attempt))
 
 
 def _members(annotation: Any) -> tuple[type, ...]:

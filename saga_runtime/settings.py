@@ -1,6 +1,7 @@
 """Settings: the environment first, then the file that `saga up` writes."""
 
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -14,6 +15,7 @@ Environment = Mapping[str, str]
 Port = Annotated[int, Field(ge=1, le=65535)]
 
 DEFAULT_PORTS = {"order": 8071, "payment": 8072, "inventory": 8073, "shipping": 8074}
+SERVICE_NAME = r"[a-z][a-z0-9_]{0,39}"
 SERVICES = ("order", "inventory", "payment", "shipping")
 
 
@@ -77,6 +79,12 @@ class DatabaseSettings(Settings):
         if not dsn.get_secret_value().startswith(("postgresql://", "postgres://")):
             raise ValueError("must look like postgresql://user:password@host:port/database")
         return dsn
+
+
+def services_in(env: Environment) -> list[str]:
+    """The four services, and any other that has a DSN."""
+    matches = (re.fullmatch(r"SAGA_(\w+)_DSN(_FILE)?", name) for name in sorted(env) if env[name])
+    return list(dict.fromkeys([*SERVICES, *(match[1].lower() for match in matches if match)]))
 
 
 class EndpointSettings(Settings):

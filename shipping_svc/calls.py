@@ -2,19 +2,7 @@
 
 from dataclasses import dataclass
 
-from saga_runtime.decision import Call, Refusal
-
-
-class Book(Call):
-    pass
-
-
-class Release(Call):
-    pass
-
-
-class BuyLabel(Call):
-    pass
+from saga_runtime.decision import Call, Refusal, Role
 
 
 @dataclass(frozen=True)
@@ -38,3 +26,18 @@ class LabelBought:
 
 class LabelRefused(Refusal):
     pass
+
+
+class Book(Call):
+    role = Role.HOLD
+    outcomes = (Booked("reference"), BookingRefused("no courier"))
+
+
+class Release(Call):
+    role, ends = Role.UNDO, Book
+    outcomes = (Released(),)
+
+
+class BuyLabel(Call):
+    role, ends = Role.IRREVERSIBLE, Book
+    outcomes = (LabelBought("tracking code"), LabelRefused("refused"))

@@ -24,6 +24,7 @@ def build(env: Environment) -> Participant[Shipment]:
         env,
         rules,
         storage.TABLE,
+        start="beginning",
         counters=None if capacity is None else storage.daily_slots(capacity),
         provider=_carrier(env),
     )

@@ -8,6 +8,7 @@ CREATE TABLE orders (
     amount_minor bigint  NOT NULL CHECK (amount_minor >= 0),
     currency     text    NOT NULL,
     timeout_s    float8  NOT NULL,
+    approvers    text[]  NOT NULL,
     unwinding    jsonb,
     awaiting     text[]  NOT NULL,
     repeats      integer NOT NULL

@@ -6,8 +6,8 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
 from saga_cli.client import Client, Json, Problem
-from saga_cli.scenarios.actions import EXAMPLE_ADDRESS
 from saga_runtime.errors import OutageError
+from saga_testing.orders import EXAMPLE_ADDRESS
 
 PLENTY = [f"plenty-{number}" for number in range(200)]
 SCARCE = "scarce"

@@ -16,7 +16,7 @@ from saga_cli.console import console
 from saga_cli.parked.actions import act
 from saga_cli.parked.items import Item, Ref, read_details, read_items
 from saga_runtime.errors import OutageError, UserError
-from saga_runtime.settings import SERVICES, read_environment
+from saga_runtime.settings import read_environment, services_in
 
 app = typer.Typer()
 parked = typer.Typer(no_args_is_help=True, help="See and resolve what waits for an operator.")
@@ -99,7 +99,7 @@ def abandon(ids: Ids, dry_run: DryRun = False, note: Note = "", by: By = None) -
 async def _everything(limit: int | None) -> tuple[list[Item], bool]:
     """The items, and whether every database answered."""
     env, items, is_whole = read_environment(), list[Item](), True
-    for service in SERVICES:
+    for service in services_in(env):
         try:
             items += (found := await read_items(env, service, limit=limit))
             if len(found) == limit:

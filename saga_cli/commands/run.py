@@ -11,7 +11,9 @@ app = typer.Typer()
 
 @app.command()
 def run(
-    services: Annotated[list[str], typer.Argument(help=f"Any of: {' '.join(SERVICES)}")],
+    services: Annotated[
+        list[str], typer.Argument(help=f"Any of: {' '.join(SERVICES)}, or import paths.")
+    ],
     relay: Annotated[bool, typer.Option(help="Run each service's relay in this process.")] = True,
 ) -> None:
     """Run services in one process, until SIGINT or SIGTERM."""

@@ -11,9 +11,18 @@ from typing import Annotated
 
 import typer
 
-from saga_cli.stack import LocalStack, Process, ServiceProcess, run_until_signalled
+from saga_cli.stack import (
+    LocalStack,
+    Process,
+    ServiceProcess,
+    free_port,
+    provision,
+    run_until_signalled,
+)
 from saga_cli.stack.env_file import choose_access, update_env_file
 from saga_cli.stack.files import make_private_folder, open_private, try_lock
+from saga_cli.stack.fleet import port_setting
+from saga_plan.participants import find_all
 from saga_runtime.errors import UserError
 from saga_runtime.settings import SERVICES, read_env_file
 
@@ -32,10 +41,17 @@ def up(
     infra_only: Annotated[
         bool, typer.Option("--infra-only", help="Start Postgres and Kafka, but no service.")
     ] = False,
+    participants: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--with", help="The import path of a participant to give a database and a port."
+        ),
+    ] = None,
 ) -> None:
     """Run Postgres, Kafka and the four services on this machine, until Ctrl-C."""
+    guests = [package.name for package in find_all(participants or [])]
     with _claim(directory):
-        asyncio.run(run_until_signalled(_serve(directory, infra_only)))
+        asyncio.run(run_until_signalled(_serve(directory, infra_only, guests)))
 
 
 @contextmanager
@@ -58,7 +74,7 @@ def _claim(directory: Path) -> Iterator[None]:
         yield
 
 
-async def _serve(directory: Path, infra_only: bool) -> None:
+async def _serve(directory: Path, infra_only: bool, guests: list[str]) -> None:
     env_file = directory / "env"
     saved = read_env_file(env_file)
     caller = {k: v for k, v in os.environ.items() if k.startswith("SAGA_") or k in saved}
@@ -66,6 +82,8 @@ async def _serve(directory: Path, infra_only: bool) -> None:
     print(f"Starting in {directory.absolute()}", flush=True)
     async with LocalStack(directory, saved | caller | access) as stack:
         services = None if infra_only else await stack.fleet.run(*SERVICES)
+        access |= await provision(stack.postgres.admin_dsn, guests)
+        access |= {name: saved.get(name) or str(free_port()) for name in map(port_setting, guests)}
         update_env_file(env_file, stack.addresses | access)
         print(*_summary(stack, services, env_file), "ready", sep="\n", flush=True)
         await _watch([stack.postgres, stack.kafka, *stack.fleet.processes])

@@ -8,7 +8,6 @@ from typing import Any, Literal, NamedTuple
 from pydantic import BaseModel
 
 from events import envelope
-from saga_cli.services import package_of
 from saga_cli.trace.story import masked
 from saga_runtime.database import Database
 from saga_runtime.errors import UserError
@@ -52,7 +51,6 @@ class Ref(NamedTuple):
     def parse(cls, text: str) -> "Ref":
         if not (parts := re.fullmatch(r"(\w+)(?:#([0-9]{1,15})|:(.+))", text)):
             raise UserError(f"{text!r} is not an id from `saga parked list`, such as payment#17")
-        package_of(parts[1])
         return cls(parts[1], int(parts[2]) if parts[2] else None, parts[3])
 
     def __str__(self) -> str:

@@ -9,16 +9,9 @@ from saga_cli.scenarios.stage import Stage, WrongOutcomeError
 from saga_cli.trace.log import Span, find_records
 from saga_runtime.kafka import Kafka
 from saga_runtime.settings import SERVICES
+from saga_testing.orders import EXAMPLE_ADDRESS
 
 Service = Literal["order", "inventory", "payment", "shipping"]
-
-EXAMPLE_ADDRESS = {
-    "name": "Recipient",
-    "line1": "1 Example Street",
-    "city": "Exampleton",
-    "postal_code": "00000",
-    "country": "US",
-}
 
 
 class Step(BaseModel):

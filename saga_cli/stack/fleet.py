@@ -12,6 +12,7 @@ import aiohttp
 from saga_cli.stack.files import make_private_folder
 from saga_cli.stack.ports import LOOPBACK, free_port, is_free
 from saga_cli.stack.process import Process, ProcessError
+from saga_plan.participants import find_all
 from saga_runtime.settings import Environment, ProcessSettings, service_port
 
 
@@ -89,7 +90,7 @@ class Fleet:
     ) -> ServiceProcess:
         """Returns once each service is ready. A further replica of one gets a free port."""
         arguments = ["run", *services, *([] if relay else ["--no-relay"])]
-        return await self._start(arguments, services, env)
+        return await self._start(arguments, [package.name for package in find_all(services)], env)
 
     async def relay(self, *services: str, env: Environment | None = None) -> ServiceProcess:
         """Returns at once, as a relay has no port on which to say that it is ready."""

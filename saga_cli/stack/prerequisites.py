@@ -83,8 +83,20 @@ def find_faketime() -> Path:
     raise MissingPrerequisiteError("faketime", apt="install faketime", brew="libfaketime")
 
 
+def find_redis() -> Path:
+    for redis in _installed("redis-server"):
+        return redis
+    raise MissingPrerequisiteError("Redis", apt="install redis-server", brew="redis")
+
+
+def find_npm() -> Path:
+    for npm in _installed("npm"):
+        return npm
+    raise MissingPrerequisiteError("npm", apt="install npm", brew="node")
+
+
 def install_commands(for_tests: bool = False) -> Iterator[str]:
-    only_tests = (find_pgbouncer, find_faketime) if for_tests else ()
+    only_tests = (find_pgbouncer, find_faketime, find_redis, find_npm) if for_tests else ()
     for find in (find_postgres, find_java, find_maven, find_ps, *only_tests):
         try:
             find()

@@ -6,7 +6,8 @@ from typing import Any
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
-from events import envelope
+from events import Undo, envelope
+from events.registry import EVENT_TYPES
 from events.values import printable
 from saga_cli.trace.log import RECORDS_PAST_END, Located, Span, find_records
 from saga_runtime.database import Database
@@ -14,16 +15,7 @@ from saga_runtime.errors import OutageError, UserError
 from saga_runtime.kafka import Kafka
 from saga_runtime.settings import Environment
 
-COMPENSATIONS = frozenset(
-    {
-        "CourierReleased",
-        "PaymentVoided",
-        "PaymentRefunded",
-        "StockReleased",
-        "OrderCancelled",
-        "OrderAbandoned",
-    }
-)
+COMPENSATIONS = frozenset(name for name, kind in EVENT_TYPES.items() if issubclass(kind, Undo))
 _ORDER = """
     SELECT status, saga, created_at, CASE WHEN saga <> 'RUNNING' THEN updated_at END AS ended_at
     FROM orders WHERE order_id = $1
@@ -110,13 +102,12 @@ def _traced(record: Located, seen: set[str]) -> TracedEvent:
 
 
 def masked(value: bytes | None) -> dict[str, Any] | None:
-    """An event's fields, less the payment token and all of the address but its country."""
+    """An event's fields, less the payment token, the email, and the address but for its country."""
     with suppress(ValidationError):
         data = _json_object(value or b"")
         if "ship_to" in data:
             address = data["ship_to"] if isinstance(data["ship_to"], dict) else {}
             data["ship_to"] = {k: v if k == "country" else "***" for k, v in address.items()}
-        if "payment_method" in data:
-            data["payment_method"] = "***"
+        data |= dict.fromkeys(data.keys() & {"payment_method", "email"}, "***")
         return data
     return None

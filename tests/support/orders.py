@@ -4,14 +4,9 @@ import json
 import secrets
 
 from events import OrderCreated
+from saga_testing.orders import EXAMPLE_ADDRESS
 
-ADDRESS = {
-    "name": "Recipient",
-    "line1": "1 Example Street",
-    "city": "Exampleton",
-    "postal_code": "00000",
-    "country": "US",
-}
+ADDRESS = EXAMPLE_ADDRESS
 
 
 def unique(prefix):

@@ -100,6 +100,8 @@ async def test_ids_and_skus_are_any_printable_text(shop, text):
         ({"payment_method": "visa 4242 4242-4242 4242 12/30"}, "payment_method"),
         ({"ship_to": ADDRESS | {"country": "UK"}}, "ship_to.country"),
         ({"ship_to": ADDRESS | {"name": " "}}, "ship_to.name"),
+        ({"email": "a@example.com, b@example.com"}, "email"),
+        ({"email": "=?utf-8?q?a=0Ab?=@example.com"}, "email"),
         ({"timeout_s": 0}, "timeout_s"),
         ({"timeout_s": float("nan")}, "timeout_s"),
         ({"amount_minor": 1}, "amount_minor"),

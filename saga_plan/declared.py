@@ -1,0 +1,58 @@
+"""What the rules' signatures say, with nothing run."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from events import Event, Undo
+from saga_runtime.decision import Call, DeadlinePassed, Role
+from saga_runtime.rulebook import Rulebook
+
+Books = Sequence[Rulebook[Any]]
+
+
+class Step(NamedTuple):
+    service: str
+    rule: str
+    triggers: tuple[type, ...]
+    effects: tuple[type, ...]
+
+
+def steps(books: Books) -> Iterator[Step]:
+    for book in books:
+        for rule in dict.fromkeys(book.rules.values()):
+            triggers = tuple(trigger for trigger, its in book.rules.items() if its is rule)
+            yield Step(book.service, rule.decide.__name__, triggers, rule.effects)
+
+
+def publishers(books: Books, event: type[Event]) -> list[str]:
+    return list(dict.fromkeys(step.service for step in steps(books) if event in step.effects))
+
+
+def readers(books: Books, event: type[Event]) -> list[str]:
+    return [book.service for book in books if event in book.rules]
+
+
+def mark(kind: type) -> str | None:
+    """What a reader of the plan must not miss about a message."""
+    if kind is DeadlinePassed:
+        return "deadline"
+    if issubclass(kind, Undo) or (issubclass(kind, Call) and kind.role is Role.UNDO):
+        return "compensation"
+    if issubclass(kind, Call) and kind.role in (Role.PIVOT, Role.IRREVERSIBLE):
+        return str(kind.role.value)
+    return None
+
+
+def flaws(books: Books) -> Iterator[str]:
+    for book in books:
+        for name, event in book.events.items():
+            if not publishers(books, event) and not event.is_optional:
+                yield f"{book.service} waits for {name}, which nobody publishes"
+        for name, call in book.calls.items():
+            if not call.outcomes:
+                yield f"{book.service} calls {name}, which declares no outcomes"
+            for outcome in {type(outcome) for outcome in call.outcomes} - book.rules.keys():
+                yield f"{book.service} has no rule for {outcome.__name__}, an outcome of {name}"
+            undos = [other for other in book.calls.values() if other.role is Role.UNDO]
+            if call.role in (Role.HOLD, Role.PIVOT) and not any(u.ends is call for u in undos):
+                yield f"{book.service} calls {name}, a {call.role.value} with no undo"
