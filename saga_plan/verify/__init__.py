@@ -1,0 +1,1 @@
+"""Explores every way that a saga can go, on the production rules."""
