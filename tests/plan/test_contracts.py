@@ -1,0 +1,69 @@
+import json
+
+import pytest
+from pydantic import Field, create_model
+
+from events import CourierUnavailable, Event, PaymentCaptured, Unwinding
+from events.registry import EVENT_TYPES
+from events.values import Natural, Text
+from saga_plan import contracts
+from saga_plan.participants import rulebooks
+from tests.support.system import saga
+
+
+def findings(base=Event, name="PaymentCaptured", **fields):
+    changed = EVENT_TYPES | {name: create_model(name, __base__=base, **fields)}
+    return contracts.check(rulebooks(), types=changed)
+
+
+async def test_the_committed_contracts_are_todays():
+    done = await saga("contracts", "check", env={})
+    assert (done.code, done.out) == (0, "Compatible.\n")
+
+
+def test_every_event_has_a_stored_sample():
+    lines = [line for f in contracts.FOLDER.glob("*.jsonl") for line in f.read_text().splitlines()]
+    assert {json.loads(line)["type"] for line in lines} == EVENT_TYPES.keys()
+
+
+def test_an_added_optional_field_passes():
+    assert findings(PaymentCaptured, fee_minor=(int, 0)) == [
+        ("PaymentCaptured.fee_minor is new and optional", False)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("fields", "what"),
+    [
+        ({"amount_minor": Natural}, "currency is removed or renamed"),
+        ({"amount": Natural, "currency": Text}, "amount_minor is removed or renamed"),
+        ({"amount_minor": float, "currency": Text}, "amount_minor was integer, and is now number"),
+        ({"amount_minor": Natural, "currency": Text, "fee": int}, "fee is new and required"),
+        ({"amount_minor": (Natural, 0), "currency": Text}, "amount_minor is now optional"),
+        (
+            {"amount_minor": Natural, "currency": (Text, Field(max_length=3))},
+            "currency had maxLength",
+        ),
+    ],
+)
+def test_a_breaking_change_fails_and_names_who_would_break(fields, what):
+    [text] = [text for text, breaks in findings(**fields) if breaks and f".{what}" in text]
+    assert text.endswith("it would break order")
+
+
+def test_a_change_inside_a_nested_value_is_found():
+    stricter = create_model("Unwinding", __base__=Unwinding, code=int)
+    texts = [
+        text for text, _ in findings(CourierUnavailable, "CourierUnavailable", unwinding=stricter)
+    ]
+    assert (
+        "CourierUnavailable.unwinding.code is new and required: it would break order, payment"
+        in texts
+    )
+    assert any("can no longer be read" in text for text in texts)
+
+
+def test_a_removed_event_fails():
+    fewer = {name: kind for name, kind in EVENT_TYPES.items() if name != "StockReserved"}
+    found = contracts.check(rulebooks(), types=fewer)
+    assert ("StockReserved is removed or renamed: it would break payment", True) in found
