@@ -1,0 +1,1 @@
+"""Participants written as a user would, outside the four services."""

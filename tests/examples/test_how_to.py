@@ -1,0 +1,49 @@
+"""docs/participants.md, followed from an empty folder."""
+
+import re
+from pathlib import Path
+
+from saga_cli.client import Client
+from saga_cli.stack import Fleet
+from saga_runtime.settings import read_env_file
+from tests.support.orders import body
+from tests.support.system import saga
+from tests.support.up import Up
+
+ROOT = Path(__file__).parents[2]
+PAGE = (ROOT / "docs/participants.md").read_text()
+CODE, SQL, *_ = re.findall(r"```(?:python|sql)\n(.*?)```", PAGE, re.DOTALL)
+
+
+def test_its_code_is_the_example_and_is_under_50_lines():
+    example = ROOT / "examples/fraud_check"
+    assert (example / "__init__.py").read_text() == CODE
+    assert (example / "migrations/0001_checks.sql").read_text() == SQL
+    assert len((CODE + SQL).splitlines()) < 50
+
+
+def test_the_test_kits_page_runs():
+    page = (ROOT / "docs/testing.md").read_text()
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), tests := {})
+    assert len([test() for name, test in list(tests.items()) if name.startswith("test_")]) == 2
+
+
+async def test_it_leads_to_a_verified_running_approver(tmp_path, monkeypatch):
+    (tmp_path / "fraud/migrations").mkdir(parents=True)
+    (tmp_path / "fraud/__init__.py").write_text(CODE)
+    (tmp_path / "fraud/migrations/0001_checks.sql").write_text(SQL)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    verified = await saga("verify", "fraud", env={}, cwd=tmp_path)
+    assert (verified.code, "Not explored" in verified.out) == (0, False)
+
+    async with Up(tmp_path, "--with", "fraud", SAGA_APPROVERS="fraud") as up:
+        env = read_env_file(up.env_file)
+        assert (await saga("migrate", "fraud", env=env)).code == 0
+        async with Fleet(env, tmp_path / "logs") as fleet, Client(env) as client:
+            await fleet.run("fraud")
+            await client.set_stock("SKU-77", 100)
+            small, large = [await client.place(body(quantity=n), wait_s=30) for n in (1, 10)]
+        assert small["saga"] == "COMPLETED"
+        assert (large["saga"], large["failed_step"]) == ("FAILED", "fraud")
+        assert (await saga("audit", env=env)).code == 0
