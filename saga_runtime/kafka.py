@@ -131,6 +131,11 @@ class Kafka:
         except (errors.KafkaError, OSError) as error:
             cause = describe(error)
             raise OutageError(f"Kafka at {self._bootstrap} is unavailable ({cause})") from error
+        except asyncio.CancelledError:
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+            # Not ours. aiokafka can cancel its own group task, if it rejoins just as it leaves.
+            raise OutageError("the Kafka client broke down, and is being replaced") from None
         finally:
             await _briefly(close(), 4 * _CLOSE_S)
 

@@ -10,6 +10,7 @@ from aiokafka.admin import NewPartitions, RecordsToDelete
 
 from saga_runtime.consumer import _GROUP_OPTIONS
 from saga_runtime.database import Database
+from saga_runtime.errors import OutageError
 from saga_runtime.kafka import partition_for
 from saga_runtime.settings import SERVICES
 from tests.support.orders import body, created, line
@@ -244,3 +245,9 @@ async def test_partitions_added_with_sagas_in_flight_leave_none_behind(own):
 
         await until(all_are_in_use)
     await all_complete(own, sku, accepted)
+
+
+async def test_a_cancellation_from_inside_the_kafka_client_is_an_outage(system):
+    with pytest.raises(OutageError):
+        async with system.kafka.consumer():
+            raise asyncio.CancelledError
