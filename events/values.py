@@ -2,7 +2,7 @@
 
 from typing import Annotated, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 # Control characters are never meant, and Postgres cannot store NUL.
 PRINTABLE = r"^[^\x00-\x1f\x7f-\x9f]*$"
@@ -13,6 +13,7 @@ Text = Annotated[str, Field(pattern=PRINTABLE)]
 OrderId = Annotated[str, Field(pattern=PRINTABLE, min_length=1, max_length=128)]
 Sku = Annotated[str, Field(pattern=PRINTABLE, min_length=1, max_length=255)]
 Natural = Annotated[int, Field(ge=0, le=MAX_INTEGER)]
+_ORDER_ID = TypeAdapter[str](OrderId)
 
 
 class Value(BaseModel):
@@ -53,6 +54,13 @@ class Unwinding(Value):
 
     def then(self, *undos: str) -> Self:
         return self.model_copy(update={"undone": tuple(dict.fromkeys(self.undone + undos))})
+
+
+def is_order_id(text: str | bytes | None) -> bool:
+    try:
+        return bool(_ORDER_ID.validate_python(text))
+    except ValidationError:
+        return False
 
 
 def printable(text: str, limit: int = 500) -> str:

@@ -5,6 +5,7 @@ from pydantic import Field
 from order_svc import api, storage
 from order_svc.admission import Admission
 from order_svc.endings import Endings
+from order_svc.outcomes import Outcomes
 from order_svc.rules import rules
 from order_svc.schemas import Terms
 from order_svc.state import Order
@@ -22,7 +23,11 @@ def build(env: Environment) -> Participant[Order]:
     settings = OrderSettings.read(env)
     endings = Endings(service.database)
     admission = Admission(service.database, settings.max_backlog)
-    service.writer.on_commit += [endings.on_commit, admission.on_commit]
+    service.writer.on_commit += [
+        endings.on_commit,
+        admission.on_commit,
+        Outcomes(service.metrics).on_commit,
+    ]
     service.add_source(endings)
     service.add_source(admission)
     api.add_routes(service, endings, admission, Terms.read(env))

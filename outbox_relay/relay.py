@@ -15,6 +15,7 @@ from saga_runtime.database import Database
 from saga_runtime.errors import OutageError
 from saga_runtime.health import Pulse
 from saga_runtime.kafka import Kafka
+from saga_runtime.telemetry import tracer_for
 from saga_runtime.topic import require_safe_topic
 
 _MAX_ROWS = 2000
@@ -30,6 +31,7 @@ class Relay:
         self.handover = Handover()
         self._outbox = Outbox(database)
         self._kafka = kafka
+        self._tracer = tracer_for(database.service)
         self._acknowledged: list[int] = []  # removed by the next poll
         self._limit = _MAX_ROWS
         self._renew_at = 0.0
@@ -65,6 +67,9 @@ class Relay:
             await self._isolate(rows)
             return False
         self._acknowledged += (row.seq for row in rows)
+        if self._tracer:
+            for row in rows:
+                self._tracer.sent(row.envelope, row.time)
         self._limit = min(2 * self._limit, _MAX_ROWS)
         if not self.handover.cross_off(rows):
             self._found_others_at = time.monotonic()

@@ -1,6 +1,6 @@
 """Runs rules over rows already loaded, in order and with no I/O, and gathers what to write."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Generic
@@ -11,6 +11,9 @@ from saga_runtime.inputs import CallResult, Delivery, Input, Parking, Replay, Re
 from saga_runtime.rulebook import Rulebook
 
 _NEVER = datetime.min.replace(tzinfo=UTC)
+# Given an item and the trace context that it came in, gives the context for its effects.
+Trace = Callable[[Input, str | None], str]
+
 BEHIND_PARKED = "waits behind an earlier event of its order"
 
 
@@ -26,6 +29,7 @@ class Row(Generic[S]):
     traceparent: str | None = None
     has_parked: bool = False
     size_bytes: int = 0
+    created_at: datetime = _NEVER
     is_assumed: bool = False  # to be new, without a read; the write finds out
 
 
@@ -43,10 +47,15 @@ class Batch(Generic[S]):
     """Changes `rows` and `available` in place, so they are spoilt if the write fails."""
 
     def __init__(
-        self, rules: Rulebook[S], rows: dict[str, Row[S]], available: dict[str, int]
+        self,
+        rules: Rulebook[S],
+        rows: dict[str, Row[S]],
+        available: dict[str, int],
+        trace: Trace | None = None,
     ) -> None:
         self._rules = rules
         self._available = available
+        self._trace = trace
         self.rows = rows
         self.changes: dict[str, Change[S]] = {}
         self.steps: list[tuple[str, str]] = []
@@ -106,7 +115,7 @@ class Batch(Generic[S]):
                 row.steps.add(step := item.message.step)
                 self.steps.append((item.order_id, step))
                 row.causation_id = event_id(item.message)
-                row.traceparent = row.traceparent or item.traceparent
+                row.traceparent = item.traceparent or row.traceparent
             case Request():
                 row.causation_id = None
                 row.traceparent = row.traceparent or item.traceparent
@@ -118,6 +127,8 @@ class Batch(Generic[S]):
             case Timeout():
                 row.causation_id = None
                 self._change(row).deadline_changed = True
+        if self._trace:
+            row.traceparent = self._trace(item, row.traceparent)
 
     def _carry_out(self, decision: AnyDecision[S], item: Input, row: Row[S]) -> None:
         change = self._change(row)

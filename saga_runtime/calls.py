@@ -4,6 +4,7 @@ import asyncio
 import json
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Generic, NoReturn
 
@@ -15,6 +16,7 @@ from saga_runtime.errors import describe
 from saga_runtime.health import Pulse, backoff_s
 from saga_runtime.inputs import CallResult
 from saga_runtime.store import CALL_LEASE_S, Store
+from saga_runtime.telemetry import tracer_for
 from saga_runtime.writer import Writer
 
 # Room for some 5,000 ordinary calls in flight. The rest wait in the database.
@@ -24,6 +26,7 @@ _CALL_TIMEOUT_S = 120
 _RETRY_CAP_S = 30
 _CLAIM_LIMIT = 500
 _SWEEP_S = 0.5
+_NO_SPAN = nullcontext()
 
 _CLAIM = f"""
     UPDATE {{table}} t SET call_due_at = now() + interval '{CALL_LEASE_S} s'
@@ -33,7 +36,7 @@ _CLAIM = f"""
             FROM (SELECT order_id, size_bytes FROM {{table}} WHERE call_due_at <= now()
                   ORDER BY call_due_at LIMIT {_CLAIM_LIMIT} FOR UPDATE SKIP LOCKED) due
         ) sized WHERE so_far <= $1))
-    RETURNING row_to_json(t), call, size_bytes, call_tries
+    RETURNING row_to_json(t), call, size_bytes, traceparent, call_tries
 """
 _POSTPONE = """
     UPDATE {table} SET (call_due_at, call_tries, call_error) = (
@@ -58,6 +61,7 @@ class _Flight(Generic[S]):
     state: S
     call: Call
     size_bytes: int
+    traceparent: str | None
     tries: int = 0
     is_repeat: bool = False
     error: str | None = None
@@ -72,6 +76,7 @@ class Caller(Generic[S]):
         self._store = store
         self._writer = writer
         self._perform, self._close = provider.perform, provider.close
+        self._tracer = tracer_for(store.rules.service)
         self._flights: dict[str, _Flight[S]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._room_bytes = _ROOM_BYTES
@@ -93,7 +98,7 @@ class Caller(Generic[S]):
         for order_id, change in batch.changes.items():
             row = batch.rows[order_id]
             if change.call_changed and row.call and not row.call.wait_s:
-                self._start(_Flight(row.state, row.call, row.size_bytes))
+                self._start(_Flight(row.state, row.call, row.size_bytes, row.traceparent))
 
     def _start(self, flight: _Flight[S]) -> None:
         if self._room_bytes > 0 and not self._is_stopping:
@@ -107,11 +112,13 @@ class Caller(Generic[S]):
         request = CallContext(flight.call.key(order_id), flight.is_repeat)
         try:
             async with asyncio.timeout(_CALL_TIMEOUT_S):
-                outcome = await self._perform(flight.call, flight.state, request)
+                with self._span(flight):
+                    outcome = await self._perform(flight.call, flight.state, request)
             await self._writer.submit(CallResult(order_id, outcome, flight.call))
         except Exception as error:
             flight.error = describe(error)
             flight.tries += 1
+            self.pulse.retries += 1
             self.pulse.log.warning(
                 "outcome unknown", order_id=order_id, call=str(flight.call), cause=flight.error
             )
@@ -119,6 +126,11 @@ class Caller(Generic[S]):
             self._land(flight)
         finally:
             self._room_bytes += flight.size_bytes + _CALL_BYTES
+
+    def _span(self, flight: _Flight[S]) -> AbstractContextManager[None]:
+        if not self._tracer:
+            return _NO_SPAN
+        return self._tracer.calling(flight.call, flight.state.order_id, flight.traceparent)
 
     def _land(self, flight: _Flight[S]) -> None:
         # The order's next call may already have taken its place.
@@ -128,9 +140,11 @@ class Caller(Generic[S]):
     async def _sweep(self) -> None:
         await self._postpone()
         claimed = await self._fetch(_CLAIM, self._room_bytes)
-        for stored, call, size_bytes, tries in claimed:
+        for stored, call, size_bytes, trace, tries in claimed:
             state = self._store.parse_state(stored)
-            flight = _Flight(state, self._store.rules.parse_call(call), size_bytes, tries, True)
+            flight = _Flight(
+                state, self._store.rules.parse_call(call), size_bytes, trace, tries, True
+            )
             ours = self._flights.get(flight.state.order_id)
             if not ours or ours.error or ours.call != flight.call:
                 self._start(flight)

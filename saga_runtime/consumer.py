@@ -16,7 +16,7 @@ from saga_runtime.fetching import Chunk, leaders, shared_fetches
 from saga_runtime.gaps import Gap
 from saga_runtime.health import STALLED_AFTER_S, Pulse, backoff_s
 from saga_runtime.inputs import Delivery, Parking, RawRecord
-from saga_runtime.kafka import TIMEOUT_S, Kafka
+from saga_runtime.kafka import TIMEOUT_S, Kafka, offset_at
 from saga_runtime.metrics import Metrics
 from saga_runtime.records import flaw_in
 from saga_runtime.rulebook import Rulebook
@@ -114,11 +114,8 @@ class Consumer(Generic[S]):
     async def _first_offset(self, consumer: AIOKafkaConsumer, partition: TopicPartition) -> int:
         if (committed := await consumer.committed(partition)) is not None:
             return int(committed)
-        if (start := await self._start_time()) is None:
-            return 0
-        end = (await consumer.end_offsets([partition]))[partition]  # first, so nothing slips past
-        found = await consumer.offsets_for_times({partition: int(start.timestamp() * 1000)})
-        return int(found[partition].offset if found[partition] else end)
+        start = await self._start_time()
+        return await offset_at(consumer, partition, start) if start else 0
 
     async def _read_from(
         self, consumer: AIOKafkaConsumer, leader: int, partitions: list[TopicPartition]
@@ -126,8 +123,12 @@ class Consumer(Generic[S]):
         while True:
             positions = {partition: self._applied[partition] for partition in partitions}
             chunks = await self._fetches.read(consumer, leader, positions)
-            await self._writer.deliver(self._decode(chunks))
+            if items := self._decode(chunks):
+                await self._writer.deliver(items)
+                oldest_ms = min(chunk.records[0].timestamp for _, chunk in chunks if chunk.records)
+                self._metrics.step_seconds.observe(max(0, time.time() - oldest_ms / 1000))
             for partition, chunk in chunks:
+                self._metrics.count_read(partition.partition, len(chunk.records))
                 self._applied[partition] = chunk.next_offset
             self._read_at = time.monotonic()
 
@@ -193,9 +194,8 @@ class Consumer(Generic[S]):
             ours = list(self._applied) or [TopicPartition(self._kafka.topic, 0)]
             async with asyncio.timeout(TIMEOUT_S):
                 ends = await consumer.end_offsets(ours)
-            self._metrics.lag.set(
-                sum(max(0, ends.get(p, 0) - at) for p, at in self._applied.items())
-            )
+            applied = self._applied.items()
+            self._metrics.set_lag({p.partition: max(0, ends.get(p, 0) - at) for p, at in applied})
             if time.monotonic() - self._read_at < _PROBE_EVERY_S:
                 async with asyncio.timeout(3 * TIMEOUT_S):  # it waits out a rebalance
                     await consumer.getmany()

@@ -3,16 +3,15 @@
 import re
 from collections.abc import Mapping
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ValidationError
 
 from events import Event, envelope
 from events.registry import EVENT_TYPES
-from events.values import OrderId, printable
+from events.values import is_order_id, printable
 from saga_runtime.inputs import Delivery, Parking, RawRecord
 
 KNOWN_TYPES = frozenset(name.encode() for name in EVENT_TYPES)
 _TRACEPARENT = re.compile(r"00-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
-_order_id = TypeAdapter[str](OrderId).validate_python
 
 
 def valid_traceparent(text: str | None) -> str | None:
@@ -42,7 +41,4 @@ def decode(record: RawRecord, types: Mapping[str, type[Event]]) -> Delivery | Pa
 
 
 def _keyed_order(record: RawRecord) -> str | None:
-    try:
-        return _order_id(record.key)
-    except ValidationError:
-        return None
+    return record.key.decode() if record.key and is_order_id(record.key) else None

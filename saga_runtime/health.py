@@ -26,6 +26,7 @@ class Pulse:
     def __init__(self, service: str, loop: str) -> None:
         self.loop = loop
         self.log = structlog.get_logger(service=service, loop=loop)
+        self.retries = 0
         self._stalls_at = 0.0
         self._failures = 0
         self._cause: str | None = "starting"
@@ -56,6 +57,7 @@ class Pulse:
             self.log.warning("retrying until it recovers", cause=cause)
         self._cause = cause
         self._failures += 1
+        self.retries += 1
         await asyncio.sleep(backoff_s(self._failures))
 
     async def keep_running(self, work: Callable[[], Awaitable[None]]) -> NoReturn:

@@ -2,8 +2,9 @@
 
 import asyncio
 import ssl
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from datetime import datetime
 from functools import lru_cache
 from typing import Any
 
@@ -36,6 +37,13 @@ def partition_for(order_id: str, partitions: int) -> int:
 @lru_cache(maxsize=16384)  # murmur2 is pure Python, and an order's events come close together
 def _hash(order_id: str) -> int:
     return int(murmur2(order_id.encode())) & 0x7FFFFFFF
+
+
+async def offset_at(consumer: AIOKafkaConsumer, partition: TopicPartition, time: datetime) -> int:
+    """Of the first record from `time` on, or else of the next to come."""
+    end = (await consumer.end_offsets([partition]))[partition]  # first, so that none slips past
+    first = (await consumer.offsets_for_times({partition: int(time.timestamp() * 1000)}))[partition]
+    return int(first.offset if first else end)
 
 
 class Kafka:
@@ -99,6 +107,18 @@ class Kafka:
             raise errors.for_code(topic["error_code"])
         return list(topic["partitions"])
 
+    async def replicas(self, admin: AIOKafkaAdminClient, service: str) -> int:
+        """The members of its group."""
+        [described] = await admin.describe_consumer_groups([self.group(service)])
+        return len(described.to_object()["groups"][0]["members"])
+
+    async def unread(
+        self, admin: AIOKafkaAdminClient, service: str, ends: Mapping[TopicPartition, int]
+    ) -> int:
+        async with asyncio.timeout(TIMEOUT_S):
+            read = await admin.list_consumer_group_offsets(self.group(service))
+        return sum(max(0, end - max(0, read.get(p, (0,))[0])) for p, end in ends.items())
+
     async def wait_until_read(
         self, service: str, on_progress: Callable[[], None] = lambda: None
     ) -> None:
@@ -107,9 +127,7 @@ class Kafka:
             ends = await reader.end_offsets(await self.partitions(admin))
             unread_before = 0
             while True:
-                async with asyncio.timeout(TIMEOUT_S):
-                    read = await admin.list_consumer_group_offsets(self.group(service))
-                unread = sum(max(0, end - max(0, read.get(p, (0,))[0])) for p, end in ends.items())
+                unread = await self.unread(admin, service, ends)
                 if not unread:
                     return
                 if unread != unread_before:

@@ -59,16 +59,14 @@ class Participant(Generic[S]):
         self.tokens = Tokens.read(env)
         self.database = Database(env, self.name)
         self.kafka = Kafka(env)
-        self.metrics = Metrics(self.name)
         store = Store(self.database, rules, table, counters)
         self.writer = Writer(store)
+        self.pulses = [self.writer.pulse]
+        self.metrics = Metrics(self.database, self.pulses)
         self.writer.on_commit += [self.metrics.count, self._log_trouble]
 
-        self.pulses = [self.writer.pulse]
         provider_name = provider.name if provider else None
-        self.app = create_app(
-            self.name, provider_name, self.tokens, self.pulses, self.metrics.registry
-        )
+        self.app = create_app(self.name, provider_name, self.tokens, self.pulses, self.metrics)
         self.server = Server(env, self.name, self.app)
         parked = ParkedEvents(store, self.writer)
         self.add_admin_routes(operator_routes(store, self.writer, parked))

@@ -12,6 +12,7 @@ import structlog
 import uvloop
 
 from saga_runtime.settings import Environment, ProcessSettings
+from saga_runtime.telemetry import flush_traces
 
 STOP_WITHIN_S = 10
 _STAGE_S = 2
@@ -53,6 +54,7 @@ async def _supervise(start: Callable[[], Coroutine[Any, Any, Stages]]) -> None:
         for task in stage:
             task.cancel()
         await asyncio.wait(stage, timeout=_STAGE_S)
+    await asyncio.to_thread(flush_traces)
     for task in ended:
         task.result()
 

@@ -14,7 +14,13 @@ from saga_runtime.errors import UserError
 Environment = Mapping[str, str]
 Port = Annotated[int, Field(ge=1, le=65535)]
 
-DEFAULT_PORTS = {"order": 8071, "payment": 8072, "inventory": 8073, "shipping": 8074}
+DEFAULT_PORTS = {
+    "console": 8070,
+    "order": 8071,
+    "payment": 8072,
+    "inventory": 8073,
+    "shipping": 8074,
+}
 SERVICE_NAME = r"[a-z][a-z0-9_]{0,39}"
 SERVICES = ("order", "inventory", "payment", "shipping")
 

@@ -33,12 +33,12 @@ _READ_ROWS = f"""
            (SELECT true FROM parked_events p
             WHERE p.order_id = wanted.id AND resolved_at IS NULL LIMIT 1)
     FROM unnest($1::text[]) AS wanted (id) LEFT JOIN LATERAL (
-        SELECT size_bytes, version, call, causation_id, traceparent
+        SELECT size_bytes, version, call, causation_id, traceparent, created_at
         FROM {{table}} WHERE order_id = id LIMIT 1
     ) t ON true
 """
 _READ_COUNTERS = """
-    UNION ALL SELECT key, NULL, available, NULL, NULL, NULL, NULL, NULL, NULL
+    UNION ALL SELECT key, NULL, available, NULL, NULL, NULL, NULL, NULL, NULL, NULL
     FROM ({read}) AS counters (key, available)
 """
 _INSERT_STEPS = f"INSERT INTO saga_step_log (saga_id, step) SELECT * FROM {_unnest_lines(2)}"
@@ -101,7 +101,7 @@ class Store(Generic[S]):
         elif order_ids:
             records = await self.database.fetch(self._read_rows, order_ids)
         rows, available = {}, {}
-        for key, state, number, version, call, cause, traceparent, steps, has_parked in records:
+        for key, state, number, version, call, cause, trace, began, steps, has_parked in records:
             if steps is None:
                 available[key] = number
             elif version is None:
@@ -115,9 +115,10 @@ class Store(Generic[S]):
                     set(steps),
                     self.rules.parse_call(call) if call else None,
                     cause,
-                    traceparent,
+                    trace,
                     bool(has_parked),
                     size_bytes=number,
+                    created_at=began,
                 )
         return rows, available
 
@@ -164,6 +165,8 @@ class Store(Generic[S]):
         _, batch.committed_at, batch.outbox_seqs = result
         for order_id in batch.changes:
             batch.rows[order_id].version += 1
+        for order_id in new:
+            batch.rows[order_id].created_at = batch.committed_at
 
 
 class _Statement:
@@ -185,6 +188,8 @@ def _patch(row: Row[S], change: Change[S]) -> dict[str, Any]:
     """Only the fields that changed, so that a large cart is written once."""
     before = vars(change.before) if row.version else {}
     patch = {k: v for k, v in vars(row.state).items() if v is not before.get(k)}
+    if "escalation" in patch and patch["escalation"] == before.get("escalation"):
+        del patch["escalation"]  # so that it keeps its time
     patch["version"] = row.version
     patch["size_bytes"] = row.size_bytes
     patch["causation_id"] = row.causation_id
@@ -210,6 +215,7 @@ def _row_statements(table: str, state_fields: list[str]) -> tuple[str, str]:
     } | {
         "deadline_at": ("deadline_s", "now() + (patch ->> 'deadline_s')::float8 * interval '1 s'"),
         "call_due_at": ("call", "now() + (patch ->> 'call_in_s')::float8 * interval '1 s'"),
+        "escalated_at": ("escalation", "CASE WHEN p.escalation IS NOT NULL THEN now() END"),
         "call_tries": ("call", "0"),
         "call_error": ("call", "NULL"),
     }

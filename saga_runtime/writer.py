@@ -14,6 +14,7 @@ from saga_runtime.errors import OutageError, describe
 from saga_runtime.health import Pulse
 from saga_runtime.inputs import CallResult, Delivery, Input, Parking, Replay, Request
 from saga_runtime.store import MAX_BATCH_BYTES, ConflictError, Store
+from saga_runtime.telemetry import tracer_for
 
 MAX_BATCH = 1000
 _TRIES_BEFORE_PARKING = 3
@@ -30,6 +31,7 @@ class Writer(Generic[S]):
         self.pulse = Pulse(store.rules.service, "writer")
         self.on_commit: list[Callable[[Batch[S]], None]] = []
         self._store = store
+        self._tracer = tracer_for(store.rules.service)
         self._cache = RowCache[S]()
         self._queue: deque[_Entry[S]] = deque()
         self._has_work = asyncio.Event()
@@ -112,7 +114,9 @@ class Writer(Generic[S]):
                 unread.add(item.order_id)
             counter_keys.update(rules.counters_for(item.message))
         fresh, available = await self._store.read(unread, counter_keys)
-        batch = Batch(rules, rows | fresh, available)
+        if self._tracer:
+            self._tracer.begin_batch()
+        batch = Batch(rules, rows | fresh, available, self._tracer.turn if self._tracer else None)
         batch.has_history = any(row.version for row in fresh.values())
         for item in items:
             batch.apply(item)
@@ -123,6 +127,8 @@ class Writer(Generic[S]):
 
     def _announce(self, batch: Batch[S], entries: list[_Entry[S]]) -> None:
         self.pulse.beat()
+        if self._tracer:
+            self._tracer.end_batch()
         self._cache.keep(batch.rows.values())
         for listener in self.on_commit:
             listener(batch)

@@ -2,6 +2,7 @@
 CREATE TABLE saga_state (
     order_id     text COLLATE "C" PRIMARY KEY,
     escalation   text,
+    escalated_at timestamptz,
     version      integer     NOT NULL,
     size_bytes   integer     NOT NULL, -- roughly; it bounds how many rows are read at once
     created_at   timestamptz NOT NULL DEFAULT now(),

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 
 from fastapi import FastAPI, Response
-from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
+from prometheus_client import CONTENT_TYPE_LATEST
 from pydantic import BaseModel
 
 from saga_runtime.health import Pulse
+from saga_runtime.metrics import Metrics
 from saga_runtime.web.auth import Tokens
 from saga_runtime.web.problems import Problem, answer_errors_with_problems
 
@@ -22,7 +23,7 @@ def create_app(
     provider: str | None,
     tokens: Tokens,
     pulses: Sequence[Pulse],
-    registry: CollectorRegistry,
+    metrics: Metrics,
 ) -> FastAPI:
     app = FastAPI(
         title=f"{service} service",
@@ -48,7 +49,7 @@ def create_app(
         return report
 
     @app.get("/metrics", dependencies=[tokens.any()], response_class=Response)
-    async def metrics() -> Response:
-        return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
+    async def scrape() -> Response:
+        return Response(await metrics.scrape(), media_type=CONTENT_TYPE_LATEST)
 
     return app

@@ -21,16 +21,21 @@ class Body(Value):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
 
-async def read_body(request: Request, model: type[Model]) -> Model:
+async def read_bytes(request: Request) -> bytearray:
     body = bytearray()
     try:
         async for chunk in request.stream():
             body += chunk
             if len(body) > MAX_BODY_BYTES:
                 raise HTTPException(413, f"body: the limit is {MAX_BODY_BYTES:,} bytes")
-        return model.model_validate_json(body)
     except ClientDisconnect:
         raise HTTPException(400, "body: it ended early") from None
+    return body
+
+
+async def read_body(request: Request, model: type[Model]) -> Model:
+    try:
+        return model.model_validate_json(await read_bytes(request))
     except ValidationError as error:
         faults = [fault | {"loc": ("body", *fault["loc"])} for fault in error.errors()]
         raise RequestValidationError(faults) from None

@@ -1,0 +1,29 @@
+"""Counts how sagas end, and how long they took."""
+
+from collections import Counter
+
+import prometheus_client
+
+from order_svc.state import Order, Saga
+from saga_runtime.batch import Batch
+from saga_runtime.metrics import Metrics
+
+
+class Outcomes:
+    def __init__(self, metrics: Metrics) -> None:
+        self._seconds = metrics.histogram("duration_seconds", "From placing to the saga's end")
+        self._ended = metrics.family(
+            prometheus_client.Counter, "ended", "Sagas that ended", "outcome", "failed_step"
+        )
+        self._ended.labels("order", Saga.COMPLETED, "")  # so that a rate exists from the start
+
+    def on_commit(self, batch: Batch[Order]) -> None:
+        endings = Counter[tuple[Saga, str]]()
+        for order_id, change in batch.changes.items():
+            row = batch.rows[order_id]
+            if change.before.is_open and not row.state.is_open:
+                why = row.state.unwinding
+                endings[row.state.saga, (why and why.failed_step) or ""] += 1
+                self._seconds.observe((batch.committed_at - row.created_at).total_seconds())
+        for labels, count in endings.items():
+            self._ended.labels("order", *labels).inc(count)
