@@ -1,24 +1,60 @@
 import asyncio
+from contextlib import closing, nullcontext
 from typing import Annotated
 
 import typer
+from rich.live import Live
 
 from saga_cli.console import console
-from saga_cli.trace.story import trace_order
+from saga_cli.diagnosis.evidence import Databases
+from saga_cli.trace.story import Trace, tell
 from saga_cli.trace.timeline import timeline
 from saga_runtime.settings import read_environment
 
 app = typer.Typer()
+_FOLLOW_EVERY_S = 0.5
 
 
 @app.command()
 def trace(
     order_id: str,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    follow: Annotated[bool, typer.Option("--follow", help="Go on until the saga ends.")] = False,
+    as_json: Annotated[
+        bool,
+        typer.Option("--json", help="Print one JSON object; a line for each change with --follow."),
+    ] = False,
 ) -> None:
-    """Show an order's events, read from the topic."""
-    story = asyncio.run(trace_order(read_environment(), order_id))
-    if as_json:
-        print(story.model_dump_json(indent=2, ensure_ascii=True))
-    else:
-        console().print(timeline(story))
+    """Show an order's events, and if it is still open, what it waits for and why."""
+    asyncio.run(_trace(order_id, follow, as_json))
+
+
+async def _trace(order_id: str, follow: bool, as_json: bool) -> None:
+    env, out, shown = read_environment(), console(), None
+    is_live = follow and out.is_terminal and not as_json
+    with (
+        closing(Databases(env)) as databases,
+        Live(console=out) if is_live else nullcontext() as live,
+    ):
+        while True:
+            story = await tell(env, databases, order_id)
+            if live:
+                live.update(timeline(story))
+            elif shown != (shown := _gist(story)):
+                if as_json:
+                    print(
+                        story.model_dump_json(indent=None if follow else 2, ensure_ascii=True),
+                        flush=True,
+                    )
+                else:
+                    out.print(timeline(story))
+            if not follow or not story.waiting:
+                return
+            await asyncio.sleep(_FOLLOW_EVERY_S)
+
+
+def _gist(story: Trace) -> object:
+    return (
+        len(story.events),
+        story.saga,
+        story.waiting and (story.waiting.event, story.waiting.cause),
+    )

@@ -9,13 +9,11 @@ from pydantic import BaseModel
 
 from events import envelope
 from saga_cli.trace.story import masked
+from saga_runtime.backlog import FAILING_AFTER_TRIES
 from saga_runtime.database import Database
 from saga_runtime.errors import UserError
 from saga_runtime.parking import Parked
 from saga_runtime.settings import Environment
-
-# A call that has failed this often is more than a hiccup.
-_FAILING_AFTER_TRIES = 3
 
 _ITEMS = f"""
     SELECT * FROM (
@@ -24,11 +22,11 @@ _ITEMS = f"""
         FROM parked_events WHERE resolved_at IS NULL
         GROUP BY order_id, CASE WHEN order_id IS NULL THEN id END
         UNION ALL
-        SELECT 'escalated', NULL, order_id, updated_at, escalation, 0
+        SELECT 'escalated', NULL, order_id, escalated_at, escalation, 0
         FROM saga_state WHERE escalation IS NOT NULL
         UNION ALL
         SELECT 'provider', NULL, order_id, updated_at, call || ': ' || call_error, 0
-        FROM saga_state WHERE call_due_at IS NOT NULL AND call_tries >= {_FAILING_AFTER_TRIES}
+        FROM saga_state WHERE call_due_at IS NOT NULL AND call_tries >= {FAILING_AFTER_TRIES}
         UNION ALL
         SELECT 'unsent', NULL, aggregateid, created_at, refusal, 0
         FROM outbox WHERE retry_at IS NOT NULL

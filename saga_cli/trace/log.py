@@ -9,7 +9,7 @@ from aiokafka import AIOKafkaConsumer, TopicPartition
 
 from events import envelope
 from saga_runtime.fetching import fetch, leaders
-from saga_runtime.kafka import Kafka, partition_for
+from saga_runtime.kafka import Kafka, offset_at, partition_for
 
 # Late duplicates are worth a look, but an old order must not cost a read of all that came after.
 RECORDS_PAST_END = 5000
@@ -66,18 +66,13 @@ async def _scan(
 ) -> None:
     end = (await reader.end_offsets([partition]))[partition]
 
-    async def offset_at(time: datetime, past_ms: int = 0) -> int:
-        wanted = {partition: int(time.timestamp() * 1000) + past_ms}
-        first = (await reader.offsets_for_times(wanted))[partition]
-        return int(first.offset if first else end)
-
     if span.start:
-        position = await offset_at(span.start)
+        position = await offset_at(reader, partition, span.start)
     else:
         position = (await reader.beginning_offsets([partition]))[partition]
     if span.only_recent:
         position = max(position, end - RECORDS_PAST_END)
-    stop = await offset_at(span.end, past_ms=1) + RECORDS_PAST_END if span.end else end
+    stop = await offset_at(reader, partition, span.end) + RECORDS_PAST_END if span.end else end
     [leader] = await leaders(reader, [partition])
     while position < min(stop, end):
         if not (chunk := (await fetch(reader, leader, {partition: position})).get(partition)):

@@ -1,6 +1,7 @@
 """An order's events and its present state, as data."""
 
-from contextlib import suppress
+from collections.abc import Collection
+from contextlib import closing, suppress
 from datetime import UTC, datetime
 from typing import Any
 
@@ -8,18 +9,17 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from events import Undo, envelope
 from events.registry import EVENT_TYPES
-from events.values import printable
+from events.values import is_order_id, printable
+from saga_cli.diagnosis.evidence import Databases, Evidence, gather_evidence
+from saga_cli.diagnosis.explaining import Money, Surroundings, Waiting, explain, where_the_money_is
+from saga_cli.diagnosis.owing import debts
+from saga_cli.diagnosis.vitals import Vitals, take_vitals
 from saga_cli.trace.log import RECORDS_PAST_END, Located, Span, find_records
-from saga_runtime.database import Database
 from saga_runtime.errors import OutageError, UserError
 from saga_runtime.kafka import Kafka
-from saga_runtime.settings import Environment
+from saga_runtime.settings import SERVICES, Environment
 
 COMPENSATIONS = frozenset(name for name, kind in EVENT_TYPES.items() if issubclass(kind, Undo))
-_ORDER = """
-    SELECT status, saga, created_at, CASE WHEN saga <> 'RUNNING' THEN updated_at END AS ended_at
-    FROM orders WHERE order_id = $1
-"""
 _json_object = TypeAdapter(dict[str, Any]).validate_json
 
 
@@ -40,6 +40,10 @@ class Trace(BaseModel):
     order_id: str
     status: str | None = None  # None if the order's row cannot be read
     saga: str | None = None
+    amount_minor: int | None = None
+    currency: str | None = None
+    money: Money = "none"
+    waiting: Waiting | None = None  # None once the saga has ended
     events: list[TracedEvent] = []
     notes: list[str] = []
 
@@ -49,37 +53,77 @@ class NoSuchOrderError(UserError):
 
 
 async def trace_order(env: Environment, order_id: str) -> Trace:
-    trace, span = Trace(order_id=order_id), Span()
-    kafka = Kafka(env)
-    try:
-        async with Database(env, "order").session() as connection:
-            row = await connection.fetchrow(_ORDER, order_id, timeout=5)
-    except (UserError, OutageError) as error:
-        trace.notes.append(f"The order's row cannot be read: {error}")
-    else:
-        if row is None:
-            trace.notes.append("The order service has no such order.")
-            span = Span(only_recent=True)
-        else:
-            trace.status, trace.saga = row["status"], row["saga"]
-            span = Span(row["created_at"], row["ended_at"])
+    with closing(Databases(env)) as databases:
+        return await tell(env, databases, order_id)
 
-    found = await find_records(kafka, order_id, span)
-    if not found.records and not trace.status:
+
+async def tell(
+    env: Environment,
+    databases: Databases,
+    order_id: str,
+    known: tuple[dict[str, Vitals], str | None] | None = None,
+) -> Trace:
+    """Any one of the databases, the services or Kafka may be away. `known` saves taking vitals."""
+    if not is_order_id(order_id):
         raise NoSuchOrderError(f"there is no order {printable(order_id)}")
+    [evidence], unreadable = await gather_evidence(databases, [order_id])
+    trace = Trace(order_id=order_id, notes=list(dict.fromkeys(unreadable.values())))
+    if order := evidence.rows.get("order"):
+        trace.status, trace.saga = order["status"], order["saga"]
+        trace.amount_minor, trace.currency = order["amount_minor"], order["currency"]
+    elif "order" not in unreadable:
+        trace.notes.append("The order service has no such order.")
+    try:
+        await _read_topic(Kafka(env), trace, _span(evidence, unreadable))
+    except OutageError as outage:
+        if not evidence.rows:
+            raise
+        trace.notes.append(f"Its events cannot be read: {outage}")
+    if not trace.events and not evidence.rows:
+        raise NoSuchOrderError(f"there is no order {printable(order_id)}")
+
+    _add_events(evidence, trace.events)
+    trace.money = where_the_money_is(evidence)
+    if trace.saga == "RUNNING" or (not order and debts(evidence.steps, evidence.approvers)):
+        vitals, kafka_trouble = known or await take_vitals(env, [*SERVICES, *evidence.approvers])
+        trace.waiting = explain(evidence, Surroundings(vitals, kafka_trouble, unreadable))
+    return trace
+
+
+def _span(evidence: Evidence, unreadable: Collection[str]) -> Span:
+    if order := evidence.rows.get("order"):
+        is_running = order["saga"] == "RUNNING"
+        # An order that is stuck has had no event since its rows last changed, or very few.
+        changed_at = max(row["updated_at"] for row in evidence.rows.values())
+        return Span(order["created_at"], None if is_running and unreadable else changed_at)
+    return Span(only_recent="order" not in unreadable and not evidence.rows)
+
+
+async def _read_topic(kafka: Kafka, trace: Trace, span: Span) -> None:
+    found = await find_records(kafka, trace.order_id, span)
     seen: set[str] = set()
     for record in found.records:
         trace.events.append(event := _traced(record, seen))
         seen.add(event.id)
-    if trace.status and not found.has_start:
-        trace.notes.append(
-            "Its first event has not left the outbox yet."
-            if trace.saga == "RUNNING" and not found.records
-            else "Some or all of its events have aged out of the topic."
-        )
+    if trace.status and not found.has_start and (found.records or trace.saga != "RUNNING"):
+        trace.notes.append("Some or all of its events have aged out of the topic.")
     if found.is_cut_short:
-        trace.notes.append(f"Reading stopped {RECORDS_PAST_END:,} records after the saga ended.")
-    return trace
+        trace.notes.append(f"Reading stopped {RECORDS_PAST_END:,} records after its last change.")
+
+
+def _add_events(evidence: Evidence, events: list[TracedEvent]) -> None:
+    """The topic has the exact times, and stands in for a database that is away."""
+    for event in reversed(events):
+        data = event.data or {}
+        signer = f"{data['participant']}." if "participant" in data else ""
+        evidence.steps[signer + event.type] = event.time
+        if event.type == "OrderCreated" and not evidence.approvers:
+            named = data.get("approvers")
+            evidence.approvers = list(map(str, named)) if isinstance(named, list) else ()
+    # An outbox row lingers for a moment after the broker has taken it.
+    sent = {event.id for event in events}
+    for rows in evidence.unsent.values():
+        rows[:] = [row for row in rows if row["event_id"] not in sent]
 
 
 def _traced(record: Located, seen: set[str]) -> TracedEvent:

@@ -9,6 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from events.values import printable
+from saga_cli.diagnosis.wording import CAUSES, MONEY, age, duration
 from saga_cli.money import money
 from saga_cli.trace.story import Trace, TracedEvent
 
@@ -31,14 +32,18 @@ def timeline(trace: Trace) -> RenderableType:
     table.add_column("facts", overflow="fold")
     latest = None
     for event in trace.events:
-        gap = _gap((event.time - latest).total_seconds()) if latest and not event.duplicate else ""
+        gap = (
+            f"+{duration((event.time - latest).total_seconds())}"
+            if latest and not event.duplicate
+            else ""
+        )
         name = f"↩ {event.type}" if event.compensation else event.type
-        facts = "duplicate" if event.duplicate else ", ".join(_facts(event))
+        facts = "duplicate" if event.duplicate else ", ".join(key_facts(event))
         cells = (f"{event.time:%H:%M:%S.%f}"[:-3], gap, event.service, name, facts)
         table.add_row(*(Text(printable(cell)) for cell in cells), style=_style(event))
         latest = max(latest or event.time, event.time)
     notes = [Text(printable(note), "yellow") for note in trace.notes]
-    return Group(title, *([table] if trace.events else []), *notes)
+    return Group(title, *([table] if trace.events else []), *_explanation(trace), *notes)
 
 
 def _style(event: TracedEvent) -> str:
@@ -49,12 +54,19 @@ def _style(event: TracedEvent) -> str:
     return "red" if "unwinding" in (event.data or {}) else ""
 
 
-def _gap(gap_s: float) -> str:
-    # Services commit side by side, so the log's order and the clocks' can differ by a little.
-    return f"+{max(gap_s, 0) * 1000:.0f} ms" if gap_s < 1 else f"+{gap_s:,.1f} s"
+def _explanation(trace: Trace) -> Iterator[Text]:
+    if waiting := trace.waiting:
+        owed = f"Waiting {age(waiting.since)} for {waiting.event} at {waiting.service}"
+        yield Text(printable(f"{owed}: {CAUSES[waiting.cause]}."), "bold yellow")
+        for label, line in (
+            ("why", waiting.detail),
+            ("money", MONEY[trace.money]),
+            ("try", waiting.command),
+        ):
+            yield Text(f"  {label:<6} {printable(line)}")
 
 
-def _facts(event: TracedEvent) -> Iterator[str]:
+def key_facts(event: TracedEvent) -> Iterator[str]:
     if event.data is None:
         yield "not a JSON object"
         return

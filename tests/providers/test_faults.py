@@ -76,7 +76,7 @@ async def test_an_authorization_times_out_the_order_is_cancelled_then_it_lands(c
     assert checkout.providers.ledger[order_id] == expected
 
 
-async def test_a_refund_goes_pending_then_fails(checkout):
+async def with_a_failed_refund(checkout):
     system, providers = checkout.system, checkout.providers
     order_id, order = await checkout.new_order()
     providers.stripe.slow_refunds.add(order_id)
@@ -94,7 +94,20 @@ async def test_a_refund_goes_pending_then_fails(checkout):
     await checkout.payment(order_id, "REFUND_FAILED")
     assert (await system.client.order(order_id))["saga"] == "RUNNING"
     assert "expired_or_canceled_card" in (await system.saga("parked", "list", "--json")).out
+    return order_id
 
+
+async def test_a_refund_paid_by_hand_is_not_paid_again(checkout):
+    order_id = await with_a_failed_refund(checkout)
+    done = await checkout.system.saga("parked", "done", f"payment:{order_id}", "--note", "by bank")
+    assert done.code == 0, done.err
+    assert (await checkout.ending(order_id))["saga"] == "FAILED"
+    assert checkout.providers.ledger[order_id].refunds == []
+
+
+async def test_a_refund_goes_pending_then_fails(checkout):
+    system, providers = checkout.system, checkout.providers
+    order_id = await with_a_failed_refund(checkout)
     providers.stripe.slow_refunds.remove(order_id)
     providers.faults.script("refund", Fault.DROP_AFTER, order_id)
     retried = await system.saga("parked", "retry", f"payment:{order_id}")

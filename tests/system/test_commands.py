@@ -92,6 +92,7 @@ async def test_a_trace_needs_no_database(shop):
     order_id = (await shop.client.place(body(await shop.stocked()), 30))["order_id"]
     trace = json.loads((await shop.saga("trace", order_id, "--json", SAGA_ORDER_DSN="")).out)
     assert (len(trace["events"]), trace["status"]) == (8, None)
+    assert (trace["money"], trace["waiting"]) == ("charged", None)
 
 
 async def test_a_trace_of_no_order_says_so(shop):

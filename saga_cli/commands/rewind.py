@@ -1,0 +1,50 @@
+import asyncio
+from datetime import datetime
+from typing import Annotated
+
+import typer
+from aiokafka.structs import OffsetAndMetadata
+
+from saga_runtime.errors import UserError
+from saga_runtime.kafka import TIMEOUT_S, Kafka, offset_at
+from saga_runtime.settings import Environment, read_environment, services_in
+
+app = typer.Typer()
+
+
+@app.command()
+def rewind(
+    service: str,
+    to: Annotated[
+        datetime,
+        typer.Option(formats=["%Y-%m-%dT%H:%M:%S%z"], help="Such as 2027-01-31T09:00:00Z."),
+    ],
+) -> None:
+    """Make a stopped service read the topic again from a time, as after a restore."""
+    again = asyncio.run(_rewind(read_environment(), service, to))
+    print(f"{service} will read {again:,} events again.")
+
+
+async def _rewind(env: Environment, service: str, to: datetime) -> int:
+    if service not in services_in(env):
+        raise UserError(f"there is no service {service!r}")
+    if service in ("payment", "shipping"):
+        raise UserError(f"{service} would call its provider again for each order that it has lost")
+    kafka = Kafka(env)
+    group = kafka.group(service)
+    async with (
+        kafka.admin() as admin,
+        kafka.consumer(group_id=group) as consumer,
+        asyncio.timeout(3 * TIMEOUT_S),
+    ):
+        if await kafka.replicas(admin, service):
+            raise UserError(f"stop every replica of {service} first")
+        consumer.assign(partitions := await kafka.partitions(admin))
+        again = 0
+        for partition in partitions:
+            # Never forward: that would skip events.
+            read = await consumer.committed(partition) or 0
+            if (wanted := await offset_at(consumer, partition, to)) < read:
+                await consumer.commit({partition: OffsetAndMetadata(wanted, "")})
+                again += read - wanted
+    return again

@@ -1,0 +1,76 @@
+import asyncio
+from contextlib import closing
+from typing import Annotated
+
+import typer
+from rich.table import Table
+from rich.text import Text
+
+from events.values import printable
+from saga_cli.console import console
+from saga_cli.diagnosis.evidence import Databases
+from saga_cli.diagnosis.status import LATE_AFTER_S, MAX_EXPLAINED, Status, read_status
+from saga_cli.diagnosis.wording import CAUSES, age, amounts, duration
+from saga_runtime.settings import read_environment
+
+app = typer.Typer()
+
+
+@app.command()
+def status(
+    older_than_s: Annotated[
+        float, typer.Option(min=0, max=10**9, help="When a running saga counts as overdue.")
+    ] = LATE_AFTER_S,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Show each service's backlog, and why orders are overdue. Exits with 1 on any trouble."""
+    report = asyncio.run(_read(older_than_s))
+    if as_json:
+        print(report.model_dump_json(indent=2, ensure_ascii=True))
+    else:
+        console().print(_services(report))
+        console().print(_overdue(report), soft_wrap=True)
+    raise typer.Exit(0 if report.ok else 1)
+
+
+async def _read(older_than_s: float) -> Status:
+    with closing(Databases(env := read_environment())) as databases:
+        return await read_status(env, databases, older_than_s)
+
+
+def _services(report: Status) -> Table:
+    table = Table("service", box=None, header_style="dim", pad_edge=False)
+    for heading in ("replicas", "lag", "oldest unsent", "parked", "escalated", "failing calls"):
+        table.add_column(heading, justify="right")
+    table.add_column("health", overflow="fold")
+    for name, own in report.services.items():
+        numbers = [
+            own.vitals.replicas,
+            own.vitals.lag,
+            own.parked,
+            own.escalated,
+            own.failing_calls,
+        ]
+        cells = ["?" if number is None else f"{number:,}" for number in numbers]
+        cells.insert(2, duration(own.oldest_unsent_s) if own.oldest_unsent_s else "")
+        health = Text(printable(own.trouble), "red") if own.trouble else Text("ok", "green")
+        table.add_row(name, *cells, health)
+    return table
+
+
+def _overdue(report: Status) -> Text:
+    text = Text(f"\n{report.kafka_trouble}" if report.kafka_trouble else "", "red")
+    if not (count := report.overdue_orders):
+        unknown = "Overdue orders are unknown without the order database."
+        return Text.assemble(text, "\n", "No order is overdue." if count == 0 else unknown)
+    sampled = f" The oldest {MAX_EXPLAINED:,} are explained." if count > MAX_EXPLAINED else ""
+    text = Text.assemble(text, (f"\nOverdue orders: {count:,}.{sampled}", "bold"))
+    for holdup in report.holdups:
+        text.append(f"\n\n{holdup.orders:,} at {holdup.service}: {CAUSES[holdup.cause]}", "yellow")
+        for label, value in {
+            "at stake": f"{amounts(holdup.amount_minor)}, and {holdup.units_held:,} units held",
+            "oldest": f"{holdup.example}, placed {age(holdup.since)} ago: {holdup.detail}",
+            "try": holdup.command,
+        }.items():
+            text.append(f"\n  {label:<9} {printable(value)}")
+    return text

@@ -1,0 +1,117 @@
+"""An order is made to stick in each of the five ways, and `saga trace` says which."""
+
+import asyncio
+import json
+
+import pytest
+
+from saga_cli.diagnosis.owing import NEXT, debts
+from saga_cli.stack import free_port
+from saga_plan.diagram import _runs, graph
+from saga_plan.participants import rulebooks
+from saga_runtime.database import Database
+from saga_runtime.settings import SERVICES
+from tests.support.orders import ADDRESS, body
+from tests.support.system import until
+
+
+async def sticks(system, order, service, event, cause, **settings):
+    """Waits for that explanation, and returns the whole trace."""
+    seen = []
+
+    async def explained():
+        trace = json.loads(
+            (await system.saga("trace", order["order_id"], "--json", **settings)).out
+        )
+        seen.append(waiting := trace["waiting"])
+        found = waiting and (waiting["service"], waiting["event"], waiting["cause"])
+        return found == (service, event, cause) and trace
+
+    try:
+        return await until(explained, 20)
+    except AssertionError:
+        pytest.fail(f"the last explanation was {seen[-1]}")
+
+
+async def test_unsent(system):
+    await asyncio.gather(system.fleet.run("order"), system.fleet.run("inventory", relay=False))
+    order = await system.client.place(body(await system.stocked()))
+    trace = await sticks(system, order, "inventory", "StockReserved", "unsent")
+    assert (trace["money"], trace["waiting"]["command"]) == ("none", "saga relay inventory")
+
+
+async def test_lag(system):
+    await system.run_all()
+    sku = await system.stocked()
+    async with Database(system.env, "inventory").session() as blocker, blocker.transaction():
+        await blocker.execute("SELECT FROM stock FOR UPDATE")
+        order = await system.client.place(body(sku))
+        trace = await sticks(system, order, "inventory", "StockReserved", "lag")
+    assert trace["waiting"]["detail"] == "its lag is 1"
+    assert trace["waiting"]["since"] == trace["events"][0]["time"]
+
+
+async def test_parked(system):
+    await system.run_all()
+    await system.sql("shipping", "ALTER TABLE shipments ADD CHECK (status <> 'BOOKING')")
+    order = await system.client.place(body(await system.stocked()))
+    trace = await sticks(system, order, "shipping", "CourierBooked", "parked")
+    assert trace["money"] == "held"
+    assert (await system.saga(*trace["waiting"]["command"].split()[1:])).code == 0
+
+
+async def test_provider(system):
+    await system.run_all(env={"SAGA_SANDBOX_LATENCY_MS": "60000"})
+    order = await system.client.place(body(await system.stocked()))
+    trace = await sticks(system, order, "payment", "PaymentAuthorized", "provider")
+    assert trace["money"] == "unsettled"
+
+
+async def test_a_refused_label_waits_on_the_provider_with_the_card_charged(shop):
+    address = ADDRESS | {"postal_code": "UNDELIVERABLE"}
+    order = await shop.client.place(body(await shop.stocked(), ship_to=address))
+    await shop.reaches("shipping", order["order_id"], "DISPATCH_FAILED")
+    text = (await shop.saga("trace", order["order_id"])).out
+    for words in ("ShipmentDispatched at shipping", "undeliverable", "The card is charged"):
+        assert words in text
+    assert (await shop.saga("parked", "abandon", f"shipping:{order['order_id']}")).code == 0
+
+
+async def test_down_and_with_any_one_database_away_and_followed_to_the_end(system):
+    _, shipping = await asyncio.gather(
+        system.fleet.run(*SERVICES[:3]), system.fleet.run("shipping")
+    )
+    await shipping.kill()
+    sku = await system.stocked()
+    order, _ = [await system.client.place(body(sku, 2)) for _ in range(2)]
+    await sticks(system, order, "shipping", "CourierBooked", "down")
+    for service in SERVICES:
+        away = {f"SAGA_{service.upper()}_DSN": f"postgresql://x@127.0.0.1:{free_port()}/x"}
+        trace = await sticks(system, order, "shipping", "CourierBooked", "down", **away)
+        assert (trace["money"], f"the {service} database" in trace["notes"][0]) == ("held", True)
+
+    done = await system.saga("status", "--json", "--older-than-s", "0")
+    [holdup] = json.loads(done.out)["holdups"]
+    assert done.code == 1
+    assert holdup.items() >= {"service": "shipping", "cause": "down", "orders": 2}.items()
+    assert (holdup["amount_minor"], holdup["units_held"]) == ({"USD": 28_000}, 4)
+    assert "280.00 USD, and 4 units" in (await system.saga("status", "--older-than-s", "0")).out
+
+    following = asyncio.create_task(system.saga("trace", order["order_id"], "--follow", "--json"))
+    await shipping.start()
+    assert json.loads((await following).out.splitlines()[-1])["saga"] == "COMPLETED"
+    await system.settled()
+    assert (await system.saga("status")).code == 0
+
+
+def test_what_comes_next_agrees_with_the_plan_that_the_rules_give():
+    edges = {(cause.name, to.name, to.service) for cause, to in graph(rulebooks())}
+    assert {(debt.after, debt.event, debt.service) for debt in NEXT} <= edges
+
+
+def test_a_debt_is_owed_exactly_until_the_saga_has_ended():
+    for saga in _runs(rulebooks()):
+        events = [h.effect for h in saga.log if hasattr(h.effect, "step") and not h.effect.attempt]
+        for taken in range(1, len(events)):
+            assert debts({event.step for event in events[:taken]}), events[:taken]
+        assert bool(debts({event.step for event in events})) == saga.order().is_open
