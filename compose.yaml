@@ -142,6 +142,15 @@ services:
     volumes: ["shipping-dsn:/secrets/shipping:ro", "tokens:/secrets/tokens:ro"]
     healthcheck: { <<: *health, test: [CMD, python, -c, *is-ready, "8074"] }
 
+  console:
+    <<: *operator
+    command: console
+    restart: unless-stopped
+    depends_on:
+      migrate: { condition: service_completed_successfully }
+    ports: ["127.0.0.1:${SAGA_CONSOLE_PORT:-8070}:8070"]
+    healthcheck: { <<: *health, test: [CMD, python, -c, *is-ready, "8070"] }
+
   proxy:
     image: nginx:1.30.5-alpine
     restart: unless-stopped

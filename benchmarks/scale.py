@@ -73,6 +73,7 @@ async def stored(servers: Servers, orders: int) -> None:
                 f"{count:,} orders stored: trace {trace_s:.2f} s, GET {get_s * 1000:.2f} ms,"
                 f" audit {audit_s:.1f} s in {audit_mb:.0f} MB"
             )
+            await _time_console(shop)
         await _throughput(small)  # for the broker's compiler
         pairs = [(await _throughput(small), await _throughput(large)) for _ in range(3)]
         print("sagas/s, small and large by turns:", *(f"{a:,.0f}/{b:,.0f}" for a, b in pairs))
@@ -132,6 +133,22 @@ async def backlog(servers: Servers, orders: int) -> None:
         peaks = ", ".join(f"{name} {meter.read()[1][name][0]:.0f} MB" for name in SERVICES)
         print(f"the backlog drained in {time.monotonic() - began:.0f} s; peaks: {peaks}")
         await _saga(shop, "audit")
+
+
+async def _time_console(shop: Shop) -> None:
+    console = await shop.fleet.console()
+    pages = ["/", "/orders", "/orders?show=RUNNING", "/orders?q=ab", "/orders/seed-7", "/attention"]
+    for path in pages:
+        times_s = []
+        for _ in range(7):
+            began = time.monotonic()
+            if (await shop.client.request("console", "GET", path, admin=True)).status != 200:
+                raise SystemExit(f"the console failed on {path}")
+            times_s.append(time.monotonic() - began)
+        print(
+            f"  console {path}: median {median(times_s) * 1000:.0f} ms, worst {max(times_s) * 1000:.0f} ms"
+        )
+    await console.stop()
 
 
 async def _throughput(shop: Shop) -> float:

@@ -24,7 +24,7 @@ _STYLES = {
 _SENDERS = {"Place": "POST /orders", "Cancel": "customer cancels", "DeadlinePassed": "⏱ deadline"}
 
 
-class _Node(NamedTuple):
+class Node(NamedTuple):
     service: str
     name: str
     mark: str | None
@@ -33,13 +33,18 @@ class _Node(NamedTuple):
         return f"{self.service}_{self.name}"
 
 
-def mermaid(books: Books) -> str:
-    nodes: dict[_Node, None] = {}
-    edges: dict[tuple[_Node, _Node], bool] = {}  # whether it is on the happy path
+def graph(books: Books) -> dict[tuple[Node, Node], bool]:
+    """Each (cause, effect), and whether it is on the happy path."""
+    edges: dict[tuple[Node, Node], bool] = {}
     for number, saga in enumerate(_runs(books)):
-        for cause, effect in _links(saga):
-            nodes |= {cause: None, effect: None}
-            edges.setdefault((cause, effect), number == 0)
+        for link in _links(saga):
+            edges.setdefault(link, number == 0)
+    return edges
+
+
+def mermaid(books: Books) -> str:
+    edges = graph(books)
+    nodes = dict.fromkeys(node for link in edges for node in link)
     lines = ["flowchart TD", *map(_declaration, nodes)]
     lines += [f"{cause} {'==>' if happy else '-.->'} {to}" for (cause, to), happy in edges.items()]
     lines += [f"classDef {name} {style}" for name, style in _STYLES.items()]
@@ -68,10 +73,10 @@ def _runs(books: Books) -> Iterator[Saga]:
                 yield saga
 
 
-def _links(saga: Saga) -> Iterator[tuple[_Node, _Node]]:
+def _links(saga: Saga) -> Iterator[tuple[Node, Node]]:
     """An event that follows a provider's answer is drawn from what led to the call."""
-    nodes: dict[object, _Node] = {}  # by event
-    open_calls: dict[str, tuple[_Node, Call]] = {}  # by service
+    nodes: dict[object, Node] = {}  # by event
+    open_calls: dict[str, tuple[Node, Call]] = {}  # by service
     for _, service, _, effect, cause in saga.log:
         if isinstance(effect, StepSkipped) or (isinstance(effect, Event) and effect.attempt):
             continue
@@ -81,16 +86,16 @@ def _links(saga: Saga) -> Iterator[tuple[_Node, _Node]]:
         elif isinstance(cause, Event):
             source = nodes[cause]
         else:
-            source = _Node(service, type(cause).__name__, None)
+            source = Node(service, type(cause).__name__, None)
         if isinstance(effect, Event):
-            nodes[effect] = node = _Node(service, type(effect).__name__, _mark_of(effect, call))
+            nodes[effect] = node = Node(service, type(effect).__name__, _mark_of(effect, call))
             yield source, node
             continue
         if call and effect.role is Role.UNDO:  # of a result that came after the cancellation
             source = next((n for e, n in nodes.items() if isinstance(e, OrderCancelled)), source)
         open_calls[service] = source, effect
         if service not in SERVICES:  # its calls may be all that it does
-            yield source, _Node(service, type(effect).__name__, mark(type(effect)))
+            yield source, Node(service, type(effect).__name__, mark(type(effect)))
 
 
 def _mark_of(event: Event, call: Call | None) -> str | None:
@@ -99,7 +104,7 @@ def _mark_of(event: Event, call: Call | None) -> str | None:
     return mark(type(call)) if call else None
 
 
-def _declaration(node: _Node) -> str:
+def _declaration(node: Node) -> str:
     if node.name in _SENDERS:
         return f'{node}(["{_SENDERS[node.name]}"])'
     note = f" · {node.mark}" if node.mark in ("pivot", "irreversible") else ""

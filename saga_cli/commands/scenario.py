@@ -1,5 +1,4 @@
 import asyncio
-import secrets
 from collections.abc import Sequence
 
 import typer
@@ -7,7 +6,7 @@ import typer
 from saga_cli.client import Client
 from saga_cli.console import console
 from saga_cli.scenarios.files import Scenario, Wanted, load_scenarios
-from saga_cli.scenarios.runner import play_all
+from saga_cli.scenarios.runner import play_all, require_sandbox
 from saga_cli.scenarios.stage import Stage
 from saga_runtime.errors import UserError
 from saga_runtime.settings import Environment, read_environment
@@ -29,11 +28,5 @@ def scenario(scenarios: Wanted = None) -> None:
 
 async def _play(scenarios: Sequence[Scenario], env: Environment) -> bool:
     async with Client(env) as client:
-        for service in ("payment", "shipping"):
-            if (provider := (await client.health(service)).get("provider")) != "sandbox":
-                raise UserError(
-                    f"scenarios place orders, and the {service} service's provider is {provider},"
-                    " not the sandbox"
-                )
-        stage = Stage(env, client, suffix=f"-{secrets.token_hex(3)}")
-        return await play_all(scenarios, stage, console())
+        await require_sandbox(client)
+        return await play_all(scenarios, Stage.shared(env, client), console())

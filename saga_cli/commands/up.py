@@ -81,12 +81,15 @@ async def _serve(directory: Path, infra_only: bool, guests: list[str]) -> None:
     access = choose_access(saved, caller, will_bind=not infra_only)
     print(f"Starting in {directory.absolute()}", flush=True)
     async with LocalStack(directory, saved | caller | access) as stack:
-        services = None if infra_only else await stack.fleet.run(*SERVICES)
         access |= await provision(stack.postgres.admin_dsn, guests)
         access |= {name: saved.get(name) or str(free_port()) for name in map(port_setting, guests)}
+        stack.env |= access
+        services = None if infra_only else await stack.fleet.run(*SERVICES)
+        if services:
+            await stack.fleet.console()
         update_env_file(env_file, stack.addresses | access)
         print(*_summary(stack, services, env_file), "ready", sep="\n", flush=True)
-        await _watch([stack.postgres, stack.kafka, *stack.fleet.processes])
+        await _watch([stack.postgres, stack.kafka, *filter(None, [services])])  # not the console
 
 
 def _summary(stack: LocalStack, services: ServiceProcess | None, env_file: Path) -> Iterator[str]:
@@ -97,6 +100,8 @@ def _summary(stack: LocalStack, services: ServiceProcess | None, env_file: Path)
     }
     if services:
         places |= {service: f"{services.url(service)}/docs" for service in SERVICES}
+        for console in stack.fleet.running("console"):
+            places["console"] = console.url("console")
         places["log"] = str(services.log_path)
     yield from (f"  {name:<10} {place}" for name, place in places.items())
     if services:  # only a service knows which provider it has

@@ -7,11 +7,21 @@ from rich.padding import Padding
 from rich.text import Text
 
 from events.values import printable
-from saga_cli.client import Problem
+from saga_cli.client import Client, Problem
 from saga_cli.scenarios.files import Scenario
 from saga_cli.scenarios.stage import Stage, WrongOutcomeError
 from saga_cli.trace.story import trace_order
 from saga_cli.trace.timeline import timeline
+from saga_runtime.errors import UserError
+
+
+async def require_sandbox(client: Client) -> None:
+    for service in ("payment", "shipping"):
+        if (provider := (await client.health(service)).get("provider")) != "sandbox":
+            raise UserError(
+                f"this places orders, and the {service} service's provider is {provider},"
+                " not the sandbox"
+            )
 
 
 async def play(scenario: Scenario, stage: Stage) -> str | None:

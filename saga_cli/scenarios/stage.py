@@ -1,6 +1,7 @@
 """What a scenario plays on."""
 
 import asyncio
+import secrets
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
@@ -25,6 +26,10 @@ class Stage:
     suffix: str = ""
     placed: dict[str, list[str]] = field(default_factory=dict)  # by the id in the file
     stopped: dict[str, list[ServiceProcess]] = field(default_factory=dict)
+
+    @classmethod
+    def shared(cls, env: Environment, client: Client) -> "Stage":
+        return cls(env, client, suffix=f"-{secrets.token_hex(3)}")
 
     def own(self, name: str) -> str:
         return name + self.suffix

@@ -12,7 +12,7 @@ from saga_cli.stack.fleet import port_setting
 from saga_cli.stack.local import fresh_settings
 from saga_cli.stack.ports import free_port, is_free
 from saga_runtime.errors import UserError
-from saga_runtime.settings import DEFAULT_PORTS, SERVICES, EndpointSettings, Environment
+from saga_runtime.settings import DEFAULT_PORTS, EndpointSettings, Environment
 
 
 def choose_access(saved: Environment, caller: Environment, *, will_bind: bool) -> dict[str, str]:
@@ -43,12 +43,12 @@ def _choose_ports(saved: Environment, caller: Environment, *, will_bind: bool) -
         return port not in ports.values() and (may_be_bound or is_free(port))
 
     # When the user runs the services, a port of theirs that is in use is where one is running.
-    for service in SERVICES:
+    for service in DEFAULT_PORTS:
         if port := EndpointSettings.read(caller, service).port:
             if not is_usable(port, may_be_bound=not will_bind):
                 raise UserError(f"{port_setting(service)}: port {port} is in use")
             ports[service] = port
-    for service in SERVICES:
+    for service in DEFAULT_PORTS:
         if service in ports:
             continue
         last, default = EndpointSettings.read(saved, service).port, DEFAULT_PORTS[service]

@@ -96,6 +96,9 @@ class Fleet:
         """Returns at once, as a relay has no port on which to say that it is ready."""
         return await self._start(["relay", *services], (), env)
 
+    async def console(self) -> ServiceProcess:
+        return await self._start(["console"], ["console"], None)
+
     def running(self, service: str) -> list[ServiceProcess]:
         """The live replicas of `service`, oldest first. A relay on its own is not one."""
         return [p for p in self.processes if service in p.ports and p.is_running]

@@ -12,7 +12,7 @@ from saga_cli.stack.fleet import Fleet, port_setting
 from saga_cli.stack.kafka import Kafka
 from saga_cli.stack.ports import free_port
 from saga_cli.stack.postgres import Postgres
-from saga_runtime.settings import SERVICES, Environment
+from saga_runtime.settings import DEFAULT_PORTS, SERVICES, Environment
 
 
 def fresh_settings() -> dict[str, str]:
@@ -21,7 +21,7 @@ def fresh_settings() -> dict[str, str]:
         "SAGA_TOPIC": "saga-events",
         "SAGA_API_TOKEN": secrets.token_hex(24),
         "SAGA_ADMIN_TOKEN": secrets.token_hex(24),
-        **{port_setting(service): str(free_port()) for service in SERVICES},
+        **{port_setting(service): str(free_port()) for service in DEFAULT_PORTS},
     }
 
 

@@ -95,8 +95,17 @@ def find_npm() -> Path:
     raise MissingPrerequisiteError("npm", apt="install npm", brew="node")
 
 
+def find_chromium() -> Path:
+    for name in ("chromium", "chromium-browser", "google-chrome"):
+        for browser in _installed(name):
+            return browser
+    raise MissingPrerequisiteError("Chromium", apt="install chromium", brew="--cask chromium")
+
+
 def install_commands(for_tests: bool = False) -> Iterator[str]:
-    only_tests = (find_pgbouncer, find_faketime, find_redis, find_npm) if for_tests else ()
+    only_tests = (
+        (find_pgbouncer, find_faketime, find_redis, find_npm, find_chromium) if for_tests else ()
+    )
     for find in (find_postgres, find_java, find_maven, find_ps, *only_tests):
         try:
             find()

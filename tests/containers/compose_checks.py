@@ -47,14 +47,20 @@ async def test_the_readmes_order_completes_and_can_be_traced(compose, client):
     assert "ShipmentDispatched" in await compose.saga("trace", "O-9042")
 
 
-async def test_only_the_four_apis_are_published_and_only_on_loopback(compose):
+async def test_only_the_four_apis_and_the_console_are_published_and_only_on_loopback(compose):
     hosts = [
         binding["HostIp"]
         for container in await compose.inspect()
         for bindings in container["NetworkSettings"]["Ports"].values()
         for binding in bindings or []
     ]
-    assert hosts == ["127.0.0.1"] * 4
+    assert hosts == ["127.0.0.1"] * 5
+
+
+async def test_the_console_answers_to_the_admin_token(compose):
+    async with Client(compose.ports | await compose.tokens()) as client:
+        for path in ("/", "/orders", "/attention", "/static/console.css"):
+            assert (await client.request("console", "GET", path, admin=True)).status == 200
 
 
 @pytest.mark.parametrize("service", SERVICES)
