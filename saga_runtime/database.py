@@ -54,7 +54,7 @@ class Database:
         except OutageError:
             self.close()
             raise
-        except _FAILURES as error:
+        except (*_FAILURES, RuntimeError) as error:  # uvloop's, for a socket that has just closed
             self.close()  # the others most likely lead to the same dead or read-only server
             raise self._outage(error) from error
         else:

@@ -2,6 +2,7 @@
 
 import asyncio
 import ssl
+import traceback
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from datetime import datetime
@@ -146,7 +147,11 @@ class Kafka:
             raise SetupError(
                 f"Kafka refused the SAGA_KAFKA_* settings: {describe(error)}"
             ) from None
-        except (errors.KafkaError, OSError) as error:
+        except Exception as error:
+            if not isinstance(error, errors.KafkaError | OSError) and not _came_from_aiokafka(
+                error
+            ):
+                raise
             cause = describe(error)
             raise OutageError(f"Kafka at {self._bootstrap} is unavailable ({cause})") from error
         except asyncio.CancelledError:
@@ -166,6 +171,12 @@ class Kafka:
                 host, port, _ = collect_hosts(self._bootstrap)[0]
                 (await create_conn(host, port, **self._security)).close()
                 raise
+
+
+def _came_from_aiokafka(error: Exception) -> bool:
+    """It lets others' errors through, such as uvloop's RuntimeError for a socket just closed."""
+    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    return any(frame.f_globals.get("__name__", "").startswith("aiokafka") for frame in frames)
 
 
 async def _briefly(closing: Awaitable[None], limit_s: float = _CLOSE_S) -> None:

@@ -251,3 +251,12 @@ async def test_a_cancellation_from_inside_the_kafka_client_is_an_outage(system):
     with pytest.raises(OutageError):
         async with system.kafka.consumer():
             raise asyncio.CancelledError
+
+
+async def test_any_error_from_inside_the_kafka_client_is_an_outage_and_ours_is_not(system):
+    with pytest.raises(OutageError, match="AttributeError"):
+        async with system.kafka.consumer() as consumer:
+            await consumer.end_offsets([None])
+    with pytest.raises(ZeroDivisionError):
+        async with system.kafka.consumer():
+            _ = 1 / 0
