@@ -145,9 +145,8 @@ async def _time_console(shop: Shop) -> None:
             if (await shop.client.request("console", "GET", path, admin=True)).status != 200:
                 raise SystemExit(f"the console failed on {path}")
             times_s.append(time.monotonic() - began)
-        print(
-            f"  console {path}: median {median(times_s) * 1000:.0f} ms, worst {max(times_s) * 1000:.0f} ms"
-        )
+        usual_ms, worst_ms = 1000 * median(times_s), 1000 * max(times_s)
+        print(f"  console {path}: median {usual_ms:.0f} ms, worst {worst_ms:.0f} ms")
     await console.stop()
 
 

@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from pydantic import TypeAdapter
 
+from order_svc.paging import newest_first
 from order_svc.schemas import OrderView, view
 from order_svc.state import Order, Status
 from saga_runtime.database import Database
@@ -16,15 +17,6 @@ _SUMMARY = """
     status = 'PENDING' AND deadline_at <= now()
 """
 _FIND = f"SELECT {_SUMMARY} FROM orders WHERE order_id = ANY($1)"
-_PAGE = f"""
-    SELECT {_SUMMARY} FROM unnest($1::text[]) AS wanted (name), LATERAL (
-        SELECT * FROM orders
-        WHERE status = name AND (created_at, order_id) < (
-            coalesce((SELECT created_at FROM orders WHERE order_id = $2), 'infinity'), $2)
-        ORDER BY created_at DESC, order_id DESC LIMIT $3
-    ) page
-    ORDER BY created_at DESC, order_id DESC LIMIT $3
-"""
 _parse = TypeAdapter(Order).validate_json
 
 
@@ -35,7 +27,7 @@ async def find(database: Database, order_ids: Collection[str]) -> list[OrderView
 async def newest(
     database: Database, statuses: list[Status], after: str, limit: int
 ) -> list[OrderView]:
-    return await _views(database, _PAGE, statuses, after, limit)
+    return await _views(database, newest_first(_SUMMARY), statuses, after, limit)
 
 
 async def _views(database: Database, sql: str, *args: object) -> list[OrderView]:

@@ -60,46 +60,32 @@ def find_java() -> Path:
 
 
 def find_maven() -> Path:
-    for maven in _installed("mvn"):
-        return maven
-    raise MissingPrerequisiteError("Maven, which fetches Kafka,", apt="install maven", brew="maven")
+    return _first(["mvn"], "Maven, which fetches Kafka,", apt="install maven", brew="maven")
 
 
 def find_ps() -> Path:
-    for ps in _installed("ps"):
-        return ps
-    raise MissingPrerequisiteError("ps", apt="install procps", brew="procps")
+    return _first(["ps"], "ps", apt="install procps", brew="procps")
 
 
 def find_pgbouncer() -> Path:
-    for pgbouncer in _installed("pgbouncer"):
-        return pgbouncer
-    raise MissingPrerequisiteError("PgBouncer", apt="install pgbouncer", brew="pgbouncer")
+    return _first(["pgbouncer"], "PgBouncer", apt="install pgbouncer", brew="pgbouncer")
 
 
 def find_faketime() -> Path:
-    for faketime in _installed("faketime"):
-        return faketime
-    raise MissingPrerequisiteError("faketime", apt="install faketime", brew="libfaketime")
+    return _first(["faketime"], "faketime", apt="install faketime", brew="libfaketime")
 
 
 def find_redis() -> Path:
-    for redis in _installed("redis-server"):
-        return redis
-    raise MissingPrerequisiteError("Redis", apt="install redis-server", brew="redis")
+    return _first(["redis-server"], "Redis", apt="install redis-server", brew="redis")
 
 
 def find_npm() -> Path:
-    for npm in _installed("npm"):
-        return npm
-    raise MissingPrerequisiteError("npm", apt="install npm", brew="node")
+    return _first(["npm"], "npm", apt="install npm", brew="node")
 
 
 def find_chromium() -> Path:
-    for name in ("chromium", "chromium-browser", "google-chrome"):
-        for browser in _installed(name):
-            return browser
-    raise MissingPrerequisiteError("Chromium", apt="install chromium", brew="--cask chromium")
+    names = ["chromium", "chromium-browser", "google-chrome"]
+    return _first(names, "Chromium", apt="install chromium", brew="--cask chromium")
 
 
 def install_commands(for_tests: bool = False) -> Iterator[str]:
@@ -111,6 +97,13 @@ def install_commands(for_tests: bool = False) -> Iterator[str]:
             find()
         except MissingPrerequisiteError as missing:
             yield missing.install_command
+
+
+def _first(programs: list[str], what: str, apt: str, brew: str) -> Path:
+    for program in programs:
+        for found in _installed(program):
+            return found
+    raise MissingPrerequisiteError(what, apt=apt, brew=brew)
 
 
 def _installed(program: str, home: str | None = None) -> Iterator[Path]:

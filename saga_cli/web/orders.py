@@ -1,5 +1,6 @@
 """Lists of orders. Each query walks one index, so none slows down as orders pile up."""
 
+from order_svc.paging import NEWEST_FIRST, OLDER, newest_first
 from saga_cli.diagnosis.evidence import Databases, Record
 
 PAGE = 50
@@ -7,17 +8,11 @@ STATUSES = ["PENDING", "CONFIRMED", "CANCELLED"]
 
 _COLUMNS = """order_id, status, saga, amount_minor, currency, created_at, updated_at,
     unwinding ->> 'reason' AS reason"""
-_OLDER = """(created_at, order_id) < (
-    coalesce((SELECT created_at FROM orders WHERE order_id = $2), 'infinity'), $2)"""
-_NEWEST_FIRST = "ORDER BY created_at DESC, order_id DESC LIMIT $3"
-NEWEST = f"""
-    SELECT {_COLUMNS} FROM unnest($1::text[]) AS wanted (name), LATERAL (
-        SELECT * FROM orders WHERE status = name AND {_OLDER} {_NEWEST_FIRST}) page {_NEWEST_FIRST}
-"""
+NEWEST = newest_first(_COLUMNS)
 _RUNNING = f"""
     SELECT {_COLUMNS}
     FROM (SELECT * FROM orders WHERE deadline_at IS NOT NULL ORDER BY deadline_at) running
-    WHERE status = ANY($1) AND {_OLDER} {_NEWEST_FIRST}
+    WHERE status = ANY($1) AND {OLDER} {NEWEST_FIRST}
 """
 _STARTING_WITH = f"""
     SELECT {_COLUMNS} FROM orders
