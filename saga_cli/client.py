@@ -49,6 +49,10 @@ class Problem(UserError):
         self.detail = detail
 
 
+class WrongAnswerError(OutageError):
+    """A service answered with a 500, or with something that is not its API."""
+
+
 def escape(text: str) -> str:
     """An id or a SKU as one path segment. Dots too, or a proxy would resolve `..`."""
     return quote(text, safe="").replace(".", "%2E")
@@ -203,7 +207,7 @@ class Client:
             raise Problem(reply.status, f"{refusal}: {reply.detail}")
         if 400 <= reply.status < 500:
             raise Problem(reply.status, reply.detail)
-        raise OutageError(f"{self._name(service)} gave an unexpected answer: {reply.detail}")
+        raise WrongAnswerError(f"{self._name(service)} gave an unexpected answer: {reply.detail}")
 
     def _patience_s(self, service: str) -> float:
         return self._retry_s if service in self._reached else min(self._retry_s, FIRST_CONTACT_S)

@@ -25,6 +25,7 @@ from saga_runtime.writer import Writer
 
 _COMMIT_EVERY_S = 0.5
 _PROBE_EVERY_S = 3
+_ASK_ALL_EVERY_S = 0.2
 _GROUP_OPTIONS = {
     # A killed replica's partitions move within the session timeout.
     "session_timeout_ms": 6000,
@@ -120,9 +121,12 @@ class Consumer(Generic[S]):
     async def _read_from(
         self, consumer: AIOKafkaConsumer, leader: int, partitions: list[TopicPartition]
     ) -> NoReturn:
+        ask_all_at = 0.0
         while True:
+            if of_all := time.monotonic() >= ask_all_at:
+                ask_all_at = time.monotonic() + _ASK_ALL_EVERY_S
             positions = {partition: self._applied[partition] for partition in partitions}
-            chunks = await self._fetches.read(consumer, leader, positions)
+            chunks = await self._fetches.read(consumer, leader, positions, of_all)
             if items := self._decode(chunks):
                 await self._writer.deliver(items)
                 oldest_ms = min(chunk.records[0].timestamp for _, chunk in chunks if chunk.records)

@@ -87,13 +87,16 @@ class SharedFetches:
         self._kept_bytes = 0
 
     async def read(
-        self, consumer: AIOKafkaConsumer, leader: int, positions: Positions
+        self, consumer: AIOKafkaConsumer, leader: int, positions: Positions, of_all: bool
     ) -> list[tuple[TopicPartition, Chunk]]:
-        """What follows `positions`, in order."""
+        """What follows `positions`, in order.
+
+        Others may keep some of the partitions supplied for ever, so ask `of_all` now and then.
+        """
         if self.readers == 1:
             return list((await fetch(consumer, leader, positions)).items())
-        if found := self._take(positions):
-            return found
+        if (all if of_all else any)(place in self._kept for place in positions.items()):
+            return self._take(positions)
         key = tuple(positions.items())
         if not (fetching := self._in_flight.get(key)):
             fetching = asyncio.create_task(self._fetch_and_keep(consumer, leader, dict(key), key))

@@ -21,6 +21,7 @@ async def check_books(
             report.record(order_id, _against_providers(order, ledger.get(order_id, Account())))
     for order_id, detail in shoppers.contradictions:
         report.record(order_id, iter([("verdict_changed", detail)]))
+    report.record("order", (("server_error", answer) for answer in shoppers.wrong_answers))
     if report.stock["supplied"] != supplied:
         detail = f"{supplied:,} were supplied, but {report.stock['supplied']:,} are on record"
         report.record("stock", iter([("stock_unbalanced", detail)]))
@@ -39,11 +40,17 @@ def _against_client(order: Json | None, receipt: Receipt | None) -> Findings:
         yield "stuck", f"it is {order['status']}, and its saga never ended"
     elif receipt.status not in (None, order["status"]):
         yield "verdict_changed", f"the client heard {receipt.status}, and it is {order['status']}"
+    elif receipt.should_complete and order["saga"] != "COMPLETED" and not _timed_out(order):
+        yield "wrongly_refused", f"nothing was wrong with it, but: {order['reason']}"
     elif receipt.amount_minor != order["amount_minor"]:
         yield (
             "wrong_amount",
             f"placed for {receipt.amount_minor}, stored as {order['amount_minor']}",
         )
+
+
+def _timed_out(order: Json) -> bool:
+    return str(order["reason"]).startswith("timed out")
 
 
 def _against_providers(order: Json, account: Account) -> Findings:

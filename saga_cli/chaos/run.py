@@ -70,12 +70,17 @@ async def run_chaos(directory: Path, plan: Plan, tally: Tally) -> Report:
         scope.callback(run.close)
         await together(run.work(plan_faults(stack, providers, plan.faults, plan.seed)), run.watch())
         tally.provider_faults = providers.faults.injected.total()
-        return await check_books(stack.env, client, shoppers, providers.ledger, sum(stock.values()))
+        supplied = sum(stock.values())
+        report = await check_books(stack.env, client, shoppers, providers.ledger, supplied)
+        if not run.is_done:
+            report.record("the run", iter([("stuck", f"nothing moved for {_STUCK_AFTER_S} s")]))
+        return report
 
 
 class _Run:
     def __init__(self, plan: Plan, tally: Tally, stack: LocalStack, shoppers: Shoppers) -> None:
         self._plan, self._tally, self._stack, self._shoppers = plan, tally, stack, shoppers
+        self.is_done = False
         self._victims = Victims()
         self._databases = {service: Database(stack.env, service) for service in SERVICES}
 
@@ -87,6 +92,7 @@ class _Run:
         )
         while any([await self._ask(service, _BUSY, True) for service in SERVICES]):
             await asyncio.sleep(_TICK_S)
+        self.is_done = True
 
     async def watch(self) -> None:
         """Returns if nothing moves any more, and raises if a process dies by itself."""

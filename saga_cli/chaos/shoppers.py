@@ -5,7 +5,7 @@ import random
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
-from saga_cli.client import Client, Json, Problem
+from saga_cli.client import Client, Json, Problem, WrongAnswerError
 from saga_runtime.errors import OutageError
 from saga_testing.orders import EXAMPLE_ADDRESS
 
@@ -27,6 +27,7 @@ _CANCELLED_SHARE = 0.08
 @dataclass(slots=True)
 class Receipt:
     amount_minor: int
+    should_complete: bool
     status: str | None = None  # the verdict, if the order service ever told us one
 
 
@@ -34,6 +35,7 @@ class Shoppers:
     def __init__(self, replicas: Sequence[Client], seed: int) -> None:
         self.receipts: dict[str, Receipt] = {}
         self.contradictions: list[tuple[str, str]] = []
+        self.wrong_answers: list[str] = []
         self._replicas = replicas
         self._seed = seed
 
@@ -41,23 +43,24 @@ class Shoppers:
         rng = random.Random(f"{self._seed}/{number}")
         [kind] = rng.choices([kind for _, kind in _MIX], [weight for weight, _ in _MIX])
         order_id = f"order-{number}"
-        await self._place(_body(order_id, rng) | kind)
-        if rng.random() < _CANCELLED_SHARE:
+        body, will_cancel = _body(order_id, rng) | kind, rng.random() < _CANCELLED_SHARE
+        await self._place(body, should_complete=not kind and not will_cancel)
+        if will_cancel:
             await asyncio.sleep(rng.expovariate(1))
             await self._cancel(order_id)
 
     async def see_one_through(self, order_id: str) -> None:
         """Returns when a new order's saga has ended."""
-        await self._place(_body(order_id, random.Random(order_id)))
+        await self._place(_body(order_id, random.Random(order_id)), should_complete=True)
         order: Json = {"saga": "RUNNING"}
         while order["saga"] == "RUNNING":
             order = await self._ask(lambda replica: replica.order(order_id, wait_s=2))
             self._hear(order_id, order["status"])
 
-    async def _place(self, body: Json) -> None:
+    async def _place(self, body: Json, should_complete: bool) -> None:
         order = await self._ask(lambda replica: replica.place(body))
         amount_minor = sum(line["quantity"] * line["unit_price_minor"] for line in body["items"])
-        self.receipts[body["order_id"]] = Receipt(amount_minor)
+        self.receipts[body["order_id"]] = Receipt(amount_minor, should_complete)
         self._hear(body["order_id"], order["status"])
 
     async def _cancel(self, order_id: str) -> None:
@@ -80,7 +83,9 @@ class Shoppers:
         while True:
             try:
                 return await request(random.choice(self._replicas))
-            except OutageError:
+            except OutageError as outage:
+                if isinstance(outage, WrongAnswerError):
+                    self.wrong_answers.append(str(outage))
                 await asyncio.sleep(random.uniform(0.1, 1))
 
 

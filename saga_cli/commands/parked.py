@@ -68,8 +68,9 @@ def retry(
         correction = {"ship_to": json.loads(ship_to)} if ship_to else {}
     except ValueError as error:
         raise UserError(f"--ship-to is not JSON: {error}") from None
-    ids = ids or [item.id for item in asyncio.run(_everything(None))[0] if item.kind == "parked"]
-    _act(ids, "retry", dry_run, note, by, correction)
+    items, is_whole = asyncio.run(_everything(None)) if every else ([], True)
+    _act(ids or [i.id for i in items if i.kind == "parked"], "retry", dry_run, note, by, correction)
+    raise typer.Exit(0 if is_whole else 2)
 
 
 @parked.command()
@@ -140,4 +141,5 @@ def _act(ids: list[str], verb: str, dry_run: bool, note: str, by: str | None, mo
         async with Client(read_environment()) as client:
             return await asyncio.gather(*map(act_on, refs))
 
-    raise typer.Exit(0 if all(asyncio.run(act_on_all())) else 1)
+    if not all(asyncio.run(act_on_all())):
+        raise typer.Exit(1)

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
-from events import Undo, envelope
+from events import Line, Undo, Unwinding, envelope
 from events.registry import EVENT_TYPES
 from events.values import is_order_id, printable
 from saga_cli.diagnosis.evidence import Databases, Evidence, gather_evidence
@@ -20,6 +20,8 @@ from saga_runtime.kafka import Kafka
 from saga_runtime.settings import SERVICES, Environment
 
 COMPENSATIONS = frozenset(name for name, kind in EVENT_TYPES.items() if issubclass(kind, Undo))
+_FIELDS = {name for kind in (*EVENT_TYPES.values(), Line, Unwinding) for name in kind.model_fields}
+_HARMLESS = (_FIELDS | {"country"}) - {"ship_to", "email", "payment_method"}
 _json_object = TypeAdapter(dict[str, Any]).validate_json
 
 
@@ -146,12 +148,15 @@ def _traced(record: Located, seen: set[str]) -> TracedEvent:
 
 
 def masked(value: bytes | None) -> dict[str, Any] | None:
-    """An event's fields, less the payment token, the email, and the address but for its country."""
+    """An event's fields, with values only for those known to be harmless: any may be malformed."""
     with suppress(ValidationError):
-        data = _json_object(value or b"")
-        if "ship_to" in data:
-            address = data["ship_to"] if isinstance(data["ship_to"], dict) else {}
-            data["ship_to"] = {k: v if k == "country" else "***" for k, v in address.items()}
-        data |= dict.fromkeys(data.keys() & {"payment_method", "email"}, "***")
-        return data
+        return {name: _masked(name, field) for name, field in _json_object(value or b"").items()}
     return None
+
+
+def _masked(name: str, value: object) -> object:
+    if isinstance(value, dict):
+        return {inner: _masked(inner, field) for inner, field in value.items()}
+    if isinstance(value, list):
+        return [_masked(name, item) for item in value]
+    return value if name in _HARMLESS else "***"

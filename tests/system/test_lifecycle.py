@@ -85,7 +85,8 @@ async def test_only_a_finished_orders_address_is_erased(shop):
     )
     assert refusal.status == 409
 
-    done = await shop.saga("erase", finished["order_id"])
+    done = await shop.saga("erase", "mistyped", finished["order_id"])
+    assert (done.code, done.err) == (1, "error: mistyped: order_id: no such order\n")
     assert done.out == "Erased from 1 orders and 1 shipments.\n"
     assert await shop.client.place(order) == finished
     assert (await shop.client.order(running["order_id"], 30))["saga"] == "COMPLETED"
