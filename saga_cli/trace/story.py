@@ -20,7 +20,8 @@ from saga_runtime.kafka import Kafka
 from saga_runtime.settings import SERVICES, Environment
 
 COMPENSATIONS = frozenset(name for name, kind in EVENT_TYPES.items() if issubclass(kind, Undo))
-_FIELDS = {name for kind in (*EVENT_TYPES.values(), Line, Unwinding) for name in kind.model_fields}
+_MODELS: list[type[BaseModel]] = [*EVENT_TYPES.values(), Line, Unwinding]
+_FIELDS = {name for model in _MODELS for name in model.model_fields}
 _HARMLESS = (_FIELDS | {"country"}) - {"ship_to", "email", "payment_method"}
 _json_object = TypeAdapter(dict[str, Any]).validate_json
 
