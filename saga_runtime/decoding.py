@@ -8,6 +8,7 @@ from pydantic import ValidationError
 from events import Event, envelope
 from events.registry import EVENT_TYPES
 from events.values import is_order_id, printable
+from saga_runtime.errors import list_faults
 from saga_runtime.inputs import Delivery, Parking, RawRecord
 
 KNOWN_TYPES = frozenset(name.encode() for name in EVENT_TYPES)
@@ -27,11 +28,8 @@ def decode(record: RawRecord, types: Mapping[str, type[Event]]) -> Delivery | Pa
     try:
         event = types[name].model_validate_json(record.value or b"")
     except ValidationError as error:
-        faults = "; ".join(
-            f"{'.'.join(map(str, fault['loc'])) or 'value'}: {fault['msg']}"
-            for fault in error.errors()[:5]
-        )
-        return Parking(_keyed_order(record), record, printable(f"invalid {name}: {faults}"))
+        cause = printable(f"invalid {name}: {list_faults(error)}")
+        return Parking(_keyed_order(record), record, cause)
     if record.key != event.order_id.encode():
         return Parking(None, record, f"the key of this {name} is not its order_id")
     traceparent = envelope.header(record.headers, envelope.TRACEPARENT)

@@ -1,5 +1,9 @@
 """The kinds of error that are not bugs, and how any error is put into words."""
 
+from traceback import format_tb
+
+from pydantic import ValidationError
+
 from events.values import printable
 
 
@@ -23,7 +27,28 @@ class SetupError(UserError, OutageError):
 
 
 def describe(error: BaseException) -> str:
-    name, text = type(error).__name__, " ".join(str(error).split())
+    name, text = type(error).__name__, " ".join(_without_data(error).split())
     if isinstance(error, UserError | OutageError) or text.startswith(name):
         return printable(text)
     return printable(f"{name}: {text}" if text else name)
+
+
+def describe_with_traceback(error: BaseException) -> str:
+    cause = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
+    sources = [*getattr(error, "exceptions", ()), *([cause] if cause else ())]
+    own = "".join(format_tb(error.__traceback__)) + describe(error)
+    return "\nfrom:\n".join([own, *map(describe_with_traceback, sources)])
+
+
+def list_faults(error: ValidationError) -> str:
+    return "; ".join(
+        f"{'.'.join(map(str, fault['loc'])) or 'value'}: {fault['msg']}"
+        for fault in error.errors()[:5]
+    )
+
+
+def _without_data(error: BaseException) -> str:
+    """Postgres quotes the row that it refused, and pydantic its input: both may be an address."""
+    if isinstance(error, ValidationError):
+        return list_faults(error)
+    return str(error).partition("\nDETAIL:")[0]

@@ -11,6 +11,7 @@ from typing import Any, Protocol
 import structlog
 import uvloop
 
+from saga_runtime.errors import describe_with_traceback
 from saga_runtime.settings import Environment, ProcessSettings
 from saga_runtime.telemetry import flush_traces
 
@@ -63,7 +64,7 @@ def _configure_logging(level: str) -> None:
     stamps: list[structlog.typing.Processor] = [
         structlog.processors.add_log_level,
         structlog.processors.TimeStamper("iso"),
-        structlog.processors.format_exc_info,
+        structlog.processors.ExceptionRenderer(lambda info: describe_with_traceback(info[1])),
     ]
     renderer: structlog.typing.Processor = (
         structlog.dev.ConsoleRenderer()

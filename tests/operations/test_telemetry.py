@@ -72,6 +72,8 @@ async def test_metrics_count_what_happened_and_logs_tell_no_secret(system):
     parked = await system.client.place(body(sku, 3, email="buyer@example.com"))
     for order in (body(sku), body(sku, country="AQ")):
         await system.client.place(order, 30)
+    await system.sql("order", "ALTER TABLE orders ADD CHECK (amount_minor <> 28000)")
+    assert (await system.client.request("order", "POST", "/orders", body(sku, 4))).status == 500
     await system.caught_up()
 
     async def with_lag():  # which is measured every few seconds
@@ -99,10 +101,10 @@ async def test_metrics_count_what_happened_and_logs_tell_no_secret(system):
     assert [line["order_id"] for line in lines if line["event"] == "event parked"] == [
         parked["order_id"]
     ]
+    assert any("CheckViolationError" in line.get("exception", "") for line in lines)
     secrets = [value for name, value in system.env.items() if name.endswith(("TOKEN", "DSN"))]
-    assert not [
-        text for text in (*secrets, "Example", "buyer@", "pm_card") if text in services.output()
-    ]
+    private = (*secrets, "Example", "buyer@", "pm_card", "Failing row")
+    assert not [text for text in private if text in services.output()]
 
 
 @pytest.fixture
