@@ -85,7 +85,9 @@ def find_npm() -> Path:
 
 def find_chromium() -> Path:
     names = ["chromium", "chromium-browser", "google-chrome"]
-    return _first(names, "Chromium", apt="install chromium", brew="--cask chromium")
+    return _first(
+        names, "Chromium", apt="install --no-install-recommends chromium", brew="--cask chromium"
+    )
 
 
 def install_commands(for_tests: bool = False) -> Iterator[str]:

@@ -5,6 +5,7 @@ import secrets
 from collections import defaultdict
 from contextlib import asynccontextmanager
 
+from outbox_relay.outbox import LEASE_S
 from saga_cli.standin import Account, StandIn
 from saga_runtime.settings import SERVICES
 from tests.providers.checkout import REFUNDED, VOIDED, Checkout
@@ -12,6 +13,9 @@ from tests.support.system import deployed, until
 
 PATIENCE_S = 180
 _ENDED = "SELECT order_id FROM orders WHERE saga <> 'RUNNING'"
+_HELD_DECOY = """INSERT INTO outbox (id, aggregateid, type, source, payload, retry_at)
+                 VALUES ($1, $1, '', '', '{}', now() + interval '1 hour')"""
+_RENEWED_SINCE = f"SELECT FROM relay_lease WHERE expires_at - interval '{LEASE_S} s' > $1"
 
 
 @asynccontextmanager
@@ -34,9 +38,14 @@ async def held_back(checkout, order, service, event):
         f"""CREATE TRIGGER {name} BEFORE INSERT ON outbox FOR EACH ROW
             WHEN (new.id = '{order_id}/{event}') EXECUTE FUNCTION {name}()""",
     )
+    # A relay that knows of a held row reads the table, not what its process hands it.
+    await sql(service, _HELD_DECOY, name)
+    [(decoy_at,)] = await sql(service, "SELECT now()")
+    await until(lambda: sql(service, _RENEWED_SINCE, decoy_at), PATIENCE_S)
     await checkout.place(order)
     held = "SELECT FROM outbox WHERE id = $1"
     await until(lambda: sql(service, held, f"{order_id}/{event}"), PATIENCE_S)
+    await sql(service, "DELETE FROM outbox WHERE id = $1", name)
     yield
     await sql(service, "UPDATE outbox SET retry_at = NULL WHERE aggregateid = $1", order_id)
 

@@ -16,8 +16,9 @@ from tests.support.system import deployed, saga
 
 INSERT = """
     INSERT INTO payments (order_id, amount_minor, currency, reference, status, is_done_by_hand,
-        version, size_bytes, payment_method, timeout_s, is_stock_held, undo_attempt)
-    VALUES ($1, $2, 'USD', $3, $4, $5, 1, 0, '', 0, true, 0)
+        version, size_bytes, payment_method, timeout_s, is_stock_held, undo_attempt,
+        is_courier_booked, approvers, approved_by)
+    VALUES ($1, $2, 'USD', $3, $4, $5, 1, 0, '', 0, true, 0, true, '{}', '{}')
 """
 
 

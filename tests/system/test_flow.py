@@ -7,6 +7,7 @@ from events import CourierBooked, OrderCancelled, PaymentAuthorized, StockReserv
 from events.envelope import header
 from saga_cli.client import Client
 from saga_cli.trace.log import Span, find_records
+from saga_runtime.settings import SERVICES
 from tests.support.orders import body, created
 from tests.support.system import until
 
@@ -56,7 +57,8 @@ async def test_a_lost_closing_fact_is_healed_by_a_repeated_verdict(system):
         """CREATE TRIGGER lose BEFORE INSERT ON outbox FOR EACH ROW
            WHEN (new.id LIKE '%/ShipmentDispatched') EXECUTE FUNCTION drop_row()""",
     )
-    await system.run_all()
+    # Only a relay on its own takes every event from the table.
+    await asyncio.gather(system.fleet.run(*SERVICES, relay=False), system.fleet.relay(*SERVICES))
     order = await system.client.place(body(await system.stocked(), timeout_s=5), wait_s=30)
 
     assert order["saga"] == "COMPLETED"
