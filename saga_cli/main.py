@@ -1,5 +1,6 @@
 """The entry point. Only the command that runs is imported, which keeps start-up short."""
 
+import logging
 import sys
 from importlib import import_module
 
@@ -36,6 +37,8 @@ def main() -> None:
     app.callback(help="A checkout as a choreographed saga on Kafka and Postgres.")(lambda: None)
     for name in [name for name in sys.argv[1:2] if name in COMMANDS] or COMMANDS:
         app.add_typer(import_module(f"saga_cli.commands.{name}").app)
+    # Commands report an outage themselves, once.
+    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
     try:
         app(prog_name="saga")
     except (UserError, OutageError) as error:

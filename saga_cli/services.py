@@ -1,6 +1,7 @@
 """Starts services and relays."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from typing import Any
 
 from outbox_relay.relay import Relay
@@ -20,6 +21,8 @@ async def start_services(env: Environment, names: Sequence[str], with_relays: bo
     packages = find_all(names)
     services: list[Participant[Any]] = [package.build(env) for package in packages]
     await _check_setup(env, packages)
+    for service in services:
+        await _once_it_answers(service.name, service.store.require_table)
     return [
         [loop for service in services for loop in service.sources],
         [loop for service in services for loop in service.callers],
@@ -45,18 +48,21 @@ async def _check_setup(env: Environment, packages: Sequence[Package]) -> None:
     kafka = Kafka(env)
     for package in packages:
         database = Database(env, package.name)
-        pulse = Pulse(database.service, "start-up")
-        while True:
-            try:
-                await require_migrated(database, package.path)
-                break
-            except UserError:
-                raise
-            except OutageError as outage:
-                await pulse.back_off(outage)
+        await _once_it_answers(package.name, partial(require_migrated, database, package.path))
     try:
         await require_safe_topic(kafka)
     except UserError:
         raise
     except OutageError:
         pass  # orders are taken all the same, and wait in the outbox
+
+
+async def _once_it_answers(service: str, check: Callable[[], Awaitable[None]]) -> None:
+    pulse = Pulse(service, "start-up")
+    while True:
+        try:
+            return await check()
+        except UserError:
+            raise
+        except OutageError as outage:
+            await pulse.back_off(outage)

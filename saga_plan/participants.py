@@ -40,8 +40,8 @@ def find(wanted: str) -> Package:
         exists = None
     if not exists or not exists.submodule_search_locations:
         raise UserError(
-            f"{wanted!r} is not one of {', '.join(SERVICES)}, nor a package's import path,"
-            " such as examples.notification_svc"
+            f"{wanted!r} is not one of {', '.join(SERVICES)}, nor a package that can be"
+            " imported from this folder"
         )
     rules = _member(path, "rules", "rules")
     if not isinstance(rules, Rulebook):

@@ -10,7 +10,7 @@ import asyncpg
 from saga_runtime.connecting import TIMEOUT_S as TIMEOUT_S
 from saga_runtime.connecting import Connection as Connection
 from saga_runtime.connecting import Connector
-from saga_runtime.errors import OutageError, describe
+from saga_runtime.errors import OutageError, SetupError, describe
 from saga_runtime.settings import Environment
 
 _MAX_CONNECTIONS = 6
@@ -104,4 +104,9 @@ class Database:
         return None
 
     def _outage(self, error: Exception) -> OutageError:
+        if isinstance(error, asyncpg.UndefinedTableError | asyncpg.UndefinedColumnError):
+            return SetupError(
+                f"the {self.service} database does not match the code ({error.args[0]}):"
+                " check its migrations, and run `saga migrate` for it"
+            )
         return OutageError(f"the {self.service} database is unavailable ({describe(error)})")

@@ -59,7 +59,7 @@ class Participant(Generic[S]):
         self.tokens = Tokens.read(env)
         self.database = Database(env, self.name)
         self.kafka = Kafka(env)
-        store = Store(self.database, rules, table, counters)
+        self.store = store = Store(self.database, rules, table, counters)
         self.writer = Writer(store)
         self.pulses = [self.writer.pulse]
         self.metrics = Metrics(self.database, self.pulses)

@@ -3,10 +3,18 @@
 import asyncio
 from importlib.resources import files
 
+import asyncpg
+
 from saga_runtime.database import TIMEOUT_S, Connection, Database
-from saga_runtime.errors import UserError
+from saga_runtime.errors import UserError, describe
+from saga_runtime.settings import SERVICES
 
 _LOCK = 0x5A6A  # any constant: it makes two migrations at once take turns
+_SCRIPT_FAULTS = (
+    asyncpg.SyntaxOrAccessError,
+    asyncpg.DataError,
+    asyncpg.IntegrityConstraintViolationError,
+)
 
 
 async def migrate(database: Database, package: str) -> list[str]:
@@ -19,7 +27,10 @@ async def migrate(database: Database, package: str) -> list[str]:
         )
         pending = await _pending(connection, database, package)
         for name, sql in pending.items():
-            await connection.execute(sql)
+            try:
+                await connection.execute(sql)
+            except _SCRIPT_FAULTS as error:
+                raise UserError(f"{name} failed, and nothing changed: {describe(error)}") from None
             await connection.execute("INSERT INTO saga_migrations (name) VALUES ($1)", name)
     return list(pending)
 
@@ -28,12 +39,15 @@ async def require_migrated(database: Database, package: str) -> None:
     """A newer schema passes, so that old and new replicas can overlap in an upgrade."""
     async with database.session() as connection, asyncio.timeout(TIMEOUT_S):
         if pending := await _pending(connection, database, package):
+            command = "saga migrate" + ("" if database.service in SERVICES else f" {package}")
             raise UserError(
-                f"the {database.service} database lacks {', '.join(pending)}: run `saga migrate`"
+                f"the {database.service} database lacks {', '.join(pending)}: run `{command}`"
             )
 
 
 async def _pending(connection: Connection, database: Database, package: str) -> dict[str, str]:
+    if not (files(package) / "migrations").is_dir():
+        raise UserError(f"{package} has no `migrations` folder")
     applied: set[str] = set()
     if await connection.fetchval("SELECT to_regclass('saga_migrations')"):
         applied = {row[0] for row in await connection.fetch("SELECT name FROM saga_migrations")}

@@ -67,8 +67,9 @@ class Settings(BaseModel):
         try:
             return cls.model_validate(values)
         except ValidationError as error:
+            hint = "" if "SAGA_KAFKA_BOOTSTRAP" in env else ", or run `saga up` here"
             faults = [
-                f"{names[str(fault['loc'][0])]} is not set: export it, or run `saga up` here"
+                f"{names[str(fault['loc'][0])]} is not set: export it{hint}"
                 if fault["type"] == "missing"
                 else f"{names[str(fault['loc'][0])]}: {fault['msg'].removeprefix('Value error, ')}"
                 for fault in error.errors()
@@ -91,6 +92,11 @@ def services_in(env: Environment) -> list[str]:
     """The four services, and any other that has a DSN."""
     matches = (re.fullmatch(r"SAGA_(\w+)_DSN(_FILE)?", name) for name in sorted(env) if env[name])
     return list(dict.fromkeys([*SERVICES, *(match[1].lower() for match in matches if match)]))
+
+
+def require_service(env: Environment, service: str) -> None:
+    if service not in (known := services_in(env)):
+        raise UserError(f"there is no service {service!r}: choose from {', '.join(known)}")
 
 
 class EndpointSettings(Settings):

@@ -91,6 +91,10 @@ class Store(Generic[S]):
         self._read_rows = _READ_ROWS.format(table=table)
         self._insert, self._update = _row_statements(table, [f.name for f in fields(rules.state)])
 
+    async def require_table(self) -> None:
+        """Raises unless it has a column for each field of the state."""
+        await self.database.fetch(self._insert.format("$1"), "{}")
+
     async def read(
         self, order_ids: Collection[str], counter_keys: Collection[str]
     ) -> tuple[dict[str, Row[S]], dict[str, int]]:

@@ -10,9 +10,6 @@ from saga_cli.money import money
 
 LABELS = {
     "completed": "completed",
-    "inventory": "failed at inventory",
-    "payment": "failed at payment",
-    "shipping": "failed at shipping",
     "cancelled": "cancelled, with no failed step",
     "abandoned": "abandoned",
     "running": "still running",
@@ -22,7 +19,7 @@ LABELS = {
 class Result(NamedTuple):
     line: int
     order_id: str | None
-    outcome: str  # a key of LABELS, `accepted`, `duplicate` or `refused`
+    outcome: str  # the failed step, a key of LABELS, `accepted`, `duplicate` or `refused`
     detail: str | None = None
     charged_minor: int = 0
     currency: str | None = None
@@ -58,9 +55,11 @@ class Tally:
         if duplicates := self.outcomes["duplicate"]:
             parts.append(counted(duplicates, "duplicate"))
         lines = [f"{counted(self.outcomes.total(), 'line')}: {', '.join(parts)}."]
+        steps = sorted(self.outcomes.keys() - {*LABELS, "accepted", "duplicate", "refused"})
+        labels = {"completed": "completed"} | {step: f"failed at {step}" for step in steps} | LABELS
         lines += [
             f"{count:>9,} {label}"
-            for outcome, label in LABELS.items()
+            for outcome, label in labels.items()
             if (count := self.outcomes[outcome])
         ]
         if self.charged_minor:

@@ -16,7 +16,7 @@ from saga_cli.console import console
 from saga_cli.parked.actions import act
 from saga_cli.parked.items import Item, Ref, read_details, read_items
 from saga_runtime.errors import OutageError, UserError
-from saga_runtime.settings import read_environment, services_in
+from saga_runtime.settings import read_environment, require_service, services_in
 
 app = typer.Typer()
 parked = typer.Typer(no_args_is_help=True, help="See and resolve what waits for an operator.")
@@ -69,7 +69,9 @@ def retry(
     except ValueError as error:
         raise UserError(f"--ship-to is not JSON: {error}") from None
     items, is_whole = asyncio.run(_everything(None)) if every else ([], True)
-    _act(ids or [i.id for i in items if i.kind == "parked"], "retry", dry_run, note, by, correction)
+    if not (chosen := ids or [item.id for item in items if item.kind == "parked"]):
+        print("No event is parked. An escalation is retried by its id.")
+    _act(chosen, "retry", dry_run, note, by, correction)
     raise typer.Exit(0 if is_whole else 2)
 
 
@@ -123,7 +125,7 @@ def _table(items: Sequence[Item]) -> Table:
 
 
 def _act(ids: list[str], verb: str, dry_run: bool, note: str, by: str | None, more: Json) -> None:
-    refs = [Ref.parse(text) for text in ids]
+    env, refs = read_environment(), [Ref.parse(text) for text in ids]
     body = {"operator": by or getpass.getuser(), "note": note, "dry_run": dry_run} | more
 
     async def act_on_all() -> list[bool]:
@@ -131,6 +133,7 @@ def _act(ids: list[str], verb: str, dry_run: bool, note: str, by: str | None, mo
 
         async def act_on(ref: Ref) -> bool:
             try:
+                require_service(env, ref.service)
                 async with turns:
                     print(printable(f"{ref}: {await act(client, ref, verb, body)}"))
             except (UserError, OutageError) as refusal:
@@ -138,7 +141,7 @@ def _act(ids: list[str], verb: str, dry_run: bool, note: str, by: str | None, mo
                 return False
             return True
 
-        async with Client(read_environment()) as client:
+        async with Client(env) as client:
             return await asyncio.gather(*map(act_on, refs))
 
     if not all(asyncio.run(act_on_all())):

@@ -1,4 +1,5 @@
 import asyncio
+from contextlib import suppress
 from datetime import datetime
 from typing import Annotated
 
@@ -7,9 +8,18 @@ from aiokafka.structs import OffsetAndMetadata
 
 from saga_runtime.errors import UserError
 from saga_runtime.kafka import TIMEOUT_S, Kafka, offset_at
-from saga_runtime.settings import Environment, read_environment, services_in
+from saga_runtime.settings import Environment, read_environment, require_service
 
 app = typer.Typer()
+
+_EXAMPLE = "2027-01-31T09:00:00Z"
+
+
+def _instant(text: str) -> datetime:
+    with suppress(ValueError):
+        if (instant := datetime.fromisoformat(text)).tzinfo:
+            return instant
+    raise UserError(f"--to takes a time with its zone, such as {_EXAMPLE}")
 
 
 @app.command()
@@ -17,7 +27,7 @@ def rewind(
     service: str,
     to: Annotated[
         datetime,
-        typer.Option(formats=["%Y-%m-%dT%H:%M:%S%z"], help="Such as 2027-01-31T09:00:00Z."),
+        typer.Option(parser=_instant, metavar="TIME", help=f"Such as {_EXAMPLE}."),
     ],
 ) -> None:
     """Make a stopped service read the topic again from a time, as after a restore."""
@@ -26,8 +36,7 @@ def rewind(
 
 
 async def _rewind(env: Environment, service: str, to: datetime) -> int:
-    if service not in services_in(env):
-        raise UserError(f"there is no service {service!r}")
+    require_service(env, service)
     if service in ("payment", "shipping"):
         raise UserError(f"{service} would call its provider again for each order that it has lost")
     kafka = Kafka(env)

@@ -98,6 +98,8 @@ def _summary(stack: LocalStack, services: ServiceProcess | None, env_file: Path)
         "Kafka": stack.kafka.bootstrap,
         "settings": f"{env_file} (holds the tokens)",
     }
+    if approvers := stack.env.get("SAGA_APPROVERS"):
+        places["approvers"] = approvers
     if services:
         places |= {service: f"{services.url(service)}/docs" for service in SERVICES}
         for console in stack.fleet.running("console"):

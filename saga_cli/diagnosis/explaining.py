@@ -54,6 +54,8 @@ def explain(evidence: Evidence, around: Surroundings) -> Waiting | None:
 
 def where_the_money_is(evidence: Evidence) -> Money:
     steps, payment = evidence.steps, evidence.rows.get("payment")
+    if any(row.get("amount_minor") == 0 for row in evidence.rows.values()):
+        return "none"
     if "PaymentRefunded" in steps:
         return "refunded"
     if "PaymentCaptured" in steps or "OrderConfirmed" in steps:

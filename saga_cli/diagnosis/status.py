@@ -85,6 +85,8 @@ async def read_status(
             kafka_trouble=kafka_trouble, services=services, overdue_orders=None, holdups=[]
         )
     evidence, unreadable = await gather_evidence(databases, [row["order_id"] for row in late])
+    if strangers := {name for order in evidence for name in order.approvers} - vitals.keys():
+        vitals |= (await take_vitals(env, sorted(strangers)))[0]
     return Status(
         kafka_trouble=kafka_trouble,
         services=services,

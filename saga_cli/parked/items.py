@@ -13,7 +13,7 @@ from saga_runtime.backlog import FAILING_AFTER_TRIES
 from saga_runtime.database import Database
 from saga_runtime.errors import UserError
 from saga_runtime.parking import Parked
-from saga_runtime.settings import Environment
+from saga_runtime.settings import Environment, require_service
 
 _ITEMS = f"""
     SELECT * FROM (
@@ -84,6 +84,7 @@ async def read_items(
 
 async def read_details(env: Environment, ref: Ref) -> dict[str, Any]:
     """One item in full, with what operators have done about its order."""
+    require_service(env, ref.service)
     async with Database(env, ref.service).session() as connection:
         details: dict[str, Any] = {"id": str(ref), "order_id": ref.order_id}
         if ref.number:

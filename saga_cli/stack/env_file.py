@@ -16,11 +16,13 @@ from saga_runtime.settings import DEFAULT_PORTS, EndpointSettings, Environment
 
 
 def choose_access(saved: Environment, caller: Environment, *, will_bind: bool) -> dict[str, str]:
-    """The topic, tokens and ports: the caller's, or else the last run's, or else new ones."""
+    """What is saved: the caller's topic, tokens and ports, or the last run's, or new ones."""
     access = {
         name: caller.get(name) or saved.get(name) or fresh
         for name, fresh in fresh_settings().items()
     }
+    if "SAGA_APPROVERS" in caller:  # forgotten at a restart, it would charge refused orders
+        access["SAGA_APPROVERS"] = caller["SAGA_APPROVERS"]
     for name, value in access.items():
         _assignment(name, value)  # refuse now what could not be saved later
     ports = _choose_ports(saved, caller, will_bind=will_bind)

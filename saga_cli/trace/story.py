@@ -20,6 +20,7 @@ from saga_runtime.kafka import Kafka
 from saga_runtime.settings import SERVICES, Environment
 
 COMPENSATIONS = frozenset(name for name, kind in EVENT_TYPES.items() if issubclass(kind, Undo))
+_MAX_READS = 3
 _MODELS: list[type[BaseModel]] = [*EVENT_TYPES.values(), Line, Unwinding]
 _FIELDS = {name for model in _MODELS for name in model.model_fields}
 _HARMLESS = (_FIELDS | {"country"}) - {"ship_to", "email", "payment_method"}
@@ -69,6 +70,25 @@ async def tell(
     """Any one of the databases, the services or Kafka may be away. `known` saves taking vitals."""
     if not is_order_id(order_id):
         raise NoSuchOrderError(f"there is no order {printable(order_id)}")
+    for _ in range(_MAX_READS):
+        trace, evidence, unreadable = await _read(env, databases, order_id)
+        if trace.saga != "RUNNING" or not await _has_moved(databases, evidence):
+            break
+    if not trace.events and not evidence.rows:
+        raise NoSuchOrderError(f"there is no order {printable(order_id)}")
+
+    _add_events(evidence, trace.events)
+    trace.money = where_the_money_is(evidence)
+    is_open = trace.saga == "RUNNING" if trace.saga else debts(evidence.steps, evidence.approvers)
+    if is_open:
+        vitals, kafka_trouble = known or await take_vitals(env, [*SERVICES, *evidence.approvers])
+        trace.waiting = explain(evidence, Surroundings(vitals, kafka_trouble, unreadable))
+    return trace
+
+
+async def _read(
+    env: Environment, databases: Databases, order_id: str
+) -> tuple[Trace, Evidence, dict[str, str]]:
     [evidence], unreadable = await gather_evidence(databases, [order_id])
     trace = Trace(order_id=order_id, notes=list(dict.fromkeys(unreadable.values())))
     if order := evidence.rows.get("order"):
@@ -82,15 +102,16 @@ async def tell(
         if not evidence.rows:
             raise
         trace.notes.append(f"Its events cannot be read: {outage}")
-    if not trace.events and not evidence.rows:
-        raise NoSuchOrderError(f"there is no order {printable(order_id)}")
+    return trace, evidence, unreadable
 
-    _add_events(evidence, trace.events)
-    trace.money = where_the_money_is(evidence)
-    if trace.saga == "RUNNING" or (not order and debts(evidence.steps, evidence.approvers)):
-        vitals, kafka_trouble = known or await take_vitals(env, [*SERVICES, *evidence.approvers])
-        trace.waiting = explain(evidence, Surroundings(vitals, kafka_trouble, unreadable))
-    return trace
+
+async def _has_moved(databases: Databases, evidence: Evidence) -> bool:
+    """The topic is read after the order's row, and would then contradict it."""
+    changed = "SELECT FROM orders WHERE order_id = $1 AND updated_at <> $2"
+    read_at = evidence.rows["order"]["updated_at"]
+    with suppress(OutageError):
+        return bool(await databases.fetch("order", changed, evidence.order_id, read_at))
+    return False
 
 
 def _span(evidence: Evidence, unreadable: Collection[str]) -> Span:

@@ -16,6 +16,7 @@ from saga_runtime.settings import Environment
 FLOW_ORDERS = 1000
 WINDOW_S, BUCKET_S = 300, 5
 _FRESH_S = 1.5
+_STALE_S = 10  # longer than a refresh plus a read during an outage
 _MAX_SAMPLE = 20_000
 _RECENT = f"""
     SELECT floor(extract(epoch FROM now() - created_at) / {BUCKET_S})::int AS bucket,
@@ -64,12 +65,16 @@ class Watcher:
         self._reading: asyncio.Task[Overview] | None = None
 
     async def latest(self) -> Overview:
-        latest = self._latest
+        if latest := self._younger_than(_FRESH_S):
+            return latest
         if not self._reading or self._reading.done():
-            if latest and (datetime.now(UTC) - latest.taken_at).total_seconds() < _FRESH_S:
-                return latest
             self._reading = asyncio.create_task(self._read())
-        return latest or await asyncio.shield(self._reading)
+        return self._younger_than(_STALE_S) or await asyncio.shield(self._reading)
+
+    def _younger_than(self, limit_s: float) -> Overview | None:
+        if self._latest and (datetime.now(UTC) - self._latest.taken_at).total_seconds() < limit_s:
+            return self._latest
+        return None
 
     async def _read(self) -> Overview:
         databases = self._databases

@@ -89,11 +89,13 @@ async def test_the_summary_counts_outcomes_and_money_by_currency():
         {"order_id": "E", "saga": "FAILED"},
         {"order_id": "F", "saga": "RUNNING"},
         {"order_id": "G", "status": 422},
+        {"order_id": "H", "saga": "FAILED", "failed_step": "fraud"},
     ):
         tally.add(result)
     assert [line.strip() for line in tally.summary().splitlines()] == [
-        "8 lines: 6 accepted, 1 refused, 1 duplicate.",
+        "9 lines: 7 accepted, 1 refused, 1 duplicate.",
         "3 completed",
+        "1 failed at fraud",
         "1 failed at payment",
         "1 cancelled, with no failed step",
         "1 still running",

@@ -1,10 +1,13 @@
 """docs/participants.md, followed from an empty folder."""
 
 import re
+import secrets
 from pathlib import Path
 
+import pytest
+
 from saga_cli.client import Client
-from saga_cli.stack import Fleet
+from saga_cli.stack import Fleet, free_port, provision
 from saga_runtime.settings import read_env_file
 from tests.support.orders import body
 from tests.support.system import saga
@@ -28,10 +31,36 @@ def test_the_test_kits_page_runs():
     assert len([test() for name, test in list(tests.items()) if name.startswith("test_")]) == 2
 
 
+def write_package(folder, code=CODE, sql=SQL):
+    (folder / "fraud").mkdir()
+    (folder / "fraud/__init__.py").write_text(code)
+    if sql:
+        (folder / "fraud/migrations").mkdir()
+        (folder / "fraud/migrations/0001_checks.sql").write_text(sql)
+
+
+@pytest.mark.parametrize(
+    ("code", "sql", "command", "complaint"),
+    [
+        (CODE, SQL.replace("boolean", "bolean"), "migrate", "fraud/0001_checks.sql failed"),
+        (CODE, None, "migrate", "fraud has no `migrations` folder"),
+        (CODE, SQL.replace("passed", "pased"), "run", 'column "passed"'),
+        (CODE.replace('"checks"', '"cheques"'), SQL, "run", '"cheques" does not exist'),
+    ],
+    ids=["bad SQL", "no migrations", "no column", "no table"],
+)
+async def test_a_slip_is_named(infra, shop, tmp_path, code, sql, command, complaint):
+    write_package(tmp_path, code, sql)
+    env = shop.env | await provision(infra.admin_dsn, ["fraud"], f"t{secrets.token_hex(4)}_")
+    env["SAGA_FRAUD_PORT"] = str(free_port())
+    if command == "run":
+        assert (await saga("migrate", "fraud", env=env, cwd=tmp_path)).code == 0
+    done = await saga(command, "fraud", env=env, cwd=tmp_path, timeout_s=30)
+    assert (done.code, complaint in done.err) == (2, True), done.err
+
+
 async def test_it_leads_to_a_verified_running_approver(tmp_path, monkeypatch):
-    (tmp_path / "fraud/migrations").mkdir(parents=True)
-    (tmp_path / "fraud/__init__.py").write_text(CODE)
-    (tmp_path / "fraud/migrations/0001_checks.sql").write_text(SQL)
+    write_package(tmp_path)
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     verified = await saga("verify", "fraud", env={}, cwd=tmp_path)
@@ -39,6 +68,7 @@ async def test_it_leads_to_a_verified_running_approver(tmp_path, monkeypatch):
 
     async with Up(tmp_path, "--with", "fraud", SAGA_APPROVERS="fraud") as up:
         env = read_env_file(up.env_file)
+        assert env["SAGA_APPROVERS"] == "fraud"  # so a restart keeps it
         assert (await saga("migrate", "fraud", env=env)).code == 0
         async with Fleet(env, tmp_path / "logs") as fleet, Client(env) as client:
             await fleet.run("fraud")

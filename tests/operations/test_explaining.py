@@ -7,6 +7,8 @@ import pytest
 
 from saga_cli.diagnosis.owing import NEXT, debts
 from saga_cli.stack import free_port
+from saga_cli.trace.log import find_records
+from saga_cli.trace.story import trace_order
 from saga_plan.diagram import _runs, graph
 from saga_plan.participants import rulebooks
 from saga_runtime.database import Database
@@ -102,6 +104,38 @@ async def test_down_and_with_any_one_database_away_and_followed_to_the_end(syste
     assert json.loads((await following).out.splitlines()[-1])["saga"] == "COMPLETED"
     await system.settled()
     assert (await system.saga("status")).code == 0
+
+
+async def test_a_misspelt_approver_is_down(system):
+    await system.run_all(env={"SAGA_APPROVERS": "fruad"})
+    order = await system.client.place(body(await system.stocked()))
+    await sticks(system, order, "fruad", "OrderApproved", "down")
+    done = await system.saga("status", "--json", "--older-than-s", "0")
+    [holdup] = json.loads(done.out)["holdups"]
+    assert (holdup["service"], holdup["cause"]) == ("fruad", "down")
+
+
+async def test_a_free_order_moves_no_money(shop):
+    order = body(await shop.stocked())
+    order["items"][0]["unit_price_minor"] = 0
+    await shop.client.place(order, wait_s=30)
+    trace = await trace_order(shop.env, order["order_id"])
+    assert (trace.saga, trace.money) == ("COMPLETED", "none")
+
+
+async def test_an_order_that_ends_while_it_is_traced_is_shown_as_ended(system, monkeypatch):
+    await system.fleet.run("order", "inventory")
+    order_id = (await system.client.place(body(await system.stocked())))["order_id"]
+
+    async def after_it_has_ended(*arguments):
+        monkeypatch.undo()
+        await system.fleet.run("payment", "shipping")
+        await system.settled()
+        return await find_records(*arguments)
+
+    monkeypatch.setattr("saga_cli.trace.story.find_records", after_it_has_ended)
+    trace = await trace_order(system.env, order_id)
+    assert (trace.saga, trace.waiting, len(trace.events)) == ("COMPLETED", None, 8)
 
 
 def test_what_comes_next_agrees_with_the_plan_that_the_rules_give():
