@@ -89,7 +89,8 @@ async def take_every_path(checkout):
         order_id, order = await checkout.new_order(order_id="times-out")
         async with held_back(checkout, order, "shipping", "CourierBooked"):
             await bring_deadline_forward(checkout, [order_id])
-            await checkout.system.reaches("order", order_id, "CANCELLED", PATIENCE_S)
+            # Any sooner, the booking could overtake the cancellation, and the void be a refund.
+            await checkout.system.reaches("payment", order_id, "VOIDED", PATIENCE_S)
         await ends(order, None, chain)
 
     async def watch_endings():
