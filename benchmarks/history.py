@@ -13,7 +13,7 @@ from saga_runtime.settings import SERVICES, Environment
 _TABLES = dict(zip(SERVICES, ["orders", "reservations", "payments", "shipments"], strict=True))
 _COPY = """
     INSERT INTO {table} SELECT copy.* FROM {table} t, generate_series(2, {times}) n,
-        jsonb_populate_record(t, jsonb_build_object('{key}', left(md5({key} || n), 16))) copy
+        jsonb_populate_record(t, jsonb_build_object('{key}', left(md5({key} || ' ' || n), 16))) copy
     ORDER BY copy.{key}
 """
 
