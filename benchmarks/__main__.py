@@ -49,7 +49,6 @@ def run(
     plan = Plan(
         contenders=_chosen(contenders, CONTENDERS),
         workloads=[name for name in chosen if name != "retail" or RETAIL.exists()],
-        are_workloads_chosen=bool(workloads),
         clients=_counts(clients),
         window_s=seconds,
         broker_warm_up_s=warm_up,

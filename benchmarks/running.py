@@ -28,14 +28,9 @@ LONG_PATIENCE_WINDOWS = 5  # for one that starts far from its peak, or has slow 
 class Plan:
     contenders: Sequence[str]
     workloads: Sequence[str]
-    are_workloads_chosen: bool
     clients: Sequence[int]
     window_s: float
     broker_warm_up_s: float
-
-    def workloads_of(self, contender: type[Contender]) -> Sequence[str]:
-        usual = None if self.are_workloads_chosen else contender.usual_workloads
-        return usual or self.workloads
 
 
 async def run_once(plan: Plan, directory: Path) -> AsyncGenerator[Result, None]:
@@ -57,7 +52,7 @@ async def run_once(plan: Plan, directory: Path) -> AsyncGenerator[Result, None]:
 
 async def _turn(plan: Plan, name: str, directory: Path, kafka: Kafka) -> dict[str, list[Point]]:
     kind = CONTENDERS[name]
-    workloads = {workload: WORKLOADS[workload] for workload in plan.workloads_of(kind)}
+    workloads = {workload: WORKLOADS[workload] for workload in plan.workloads}
     warm_up_s: float = WARM_UP_S
     if kind.needs_kafka and not kafka.is_running:
         warm_up_s = plan.broker_warm_up_s

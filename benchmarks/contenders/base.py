@@ -36,7 +36,6 @@ class Contender(ABC):
     title: ClassVar[str]
     is_peer: ClassVar[bool] = True
     needs_kafka: ClassVar[bool] = False
-    usual_workloads: ClassVar[tuple[str, ...] | None] = None  # None for all
 
     port: int
 

@@ -56,5 +56,4 @@ class Product(Contender):
 
 class SplitProduct(Product):
     title = "This product, four processes"
-    usual_workloads = ("carts",)
     processes: ClassVar = {service: (service,) for service in SERVICES}
