@@ -12,7 +12,7 @@ from saga_runtime.kafka import Kafka
 from saga_runtime.store import Store
 from saga_runtime.writer import MAX_BATCH, Writer
 
-_CHECK_S = 0.5
+_CHECK_S = 1
 _ANY_DUE = "SELECT now() FROM {table} WHERE deadline_at <= now() ORDER BY deadline_at LIMIT 1"
 _DUE = f"""
     SELECT order_id, version, deadline_at FROM {{table}}

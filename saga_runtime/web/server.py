@@ -2,7 +2,7 @@
 
 import asyncio
 import socket
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 
 import structlog
 import uvicorn
@@ -39,7 +39,7 @@ class Server:
         try:
             await asyncio.shield(serving)
         finally:
-            server.should_exit = True
+            server.stopping.set()
             await serving
 
     def _listen(self) -> socket.socket:
@@ -57,5 +57,16 @@ class Server:
 
 
 class _Embedded(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config) -> None:
+        super().__init__(config)
+        self.stopping = asyncio.Event()
+
+    async def main_loop(self) -> None:
+        """Renews the Date header. uvicorn's own wakes ten times as often, to look for a stop."""
+        while not self.stopping.is_set():
+            await self.on_tick(0)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self.stopping.wait(), 1)
+
     def capture_signals(self) -> AbstractContextManager[None]:  # type: ignore[override]
         return nullcontext()  # the process handles them, for all of its servers
