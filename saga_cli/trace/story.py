@@ -97,7 +97,7 @@ async def _read(
     elif "order" not in unreadable:
         trace.notes.append("The order service has no such order.")
     try:
-        await _read_topic(Kafka(env), trace, _span(evidence, unreadable))
+        await _read_topic(Kafka(env), trace, _span(evidence, unreadable), evidence.steps)
     except OutageError as outage:
         if not evidence.rows:
             raise
@@ -123,7 +123,7 @@ def _span(evidence: Evidence, unreadable: Collection[str]) -> Span:
     return Span(only_recent="order" not in unreadable and not evidence.rows)
 
 
-async def _read_topic(kafka: Kafka, trace: Trace, span: Span) -> None:
+async def _read_topic(kafka: Kafka, trace: Trace, span: Span, steps: Collection[str]) -> None:
     found = await find_records(kafka, trace.order_id, span)
     seen: set[str] = set()
     for record in found.records:
@@ -131,7 +131,8 @@ async def _read_topic(kafka: Kafka, trace: Trace, span: Span) -> None:
         seen.add(event.id)
     if trace.status and not found.has_start and (found.records or trace.saga != "RUNNING"):
         trace.notes.append("Some or all of its events have aged out of the topic.")
-    if found.is_cut_short:
+    unseen = {step.rpartition(".")[2] for step in steps} - {event.type for event in trace.events}
+    if found.is_cut_short and (unseen or trace.saga in (None, "RUNNING")):
         trace.notes.append(f"Reading stopped {RECORDS_PAST_END:,} records after its last change.")
 
 

@@ -138,6 +138,17 @@ async def test_an_order_that_ends_while_it_is_traced_is_shown_as_ended(system, m
     assert (trace.saga, trace.waiting, len(trace.events)) == ("COMPLETED", None, 8)
 
 
+async def test_a_whole_trace_has_no_note_however_much_came_after(system, monkeypatch):
+    await system.run_all()
+    order = body(await system.stocked())
+    for number in range(20):  # some share its partition
+        await system.client.place(order | {"order_id": f"O-{number}"}, wait_s=30)
+    monkeypatch.setattr("saga_cli.trace.log.RECORDS_PAST_END", 10)
+    monkeypatch.setattr("saga_runtime.fetching._PARTITION_BYTES", 1)
+    trace = await trace_order(system.env, "O-0")
+    assert (len(trace.events), trace.notes) == (8, [])
+
+
 def test_what_comes_next_agrees_with_the_plan_that_the_rules_give():
     edges = {(cause.name, to.name, to.service) for cause, to in graph(rulebooks())}
     assert {(debt.after, debt.event, debt.service) for debt in NEXT} <= edges
