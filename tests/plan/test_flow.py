@@ -58,7 +58,11 @@ def test_the_official_parser_accepts_the_asyncapi_document(pytestconfig):
 
 @pytest.mark.parametrize(
     ("path", "message"),
-    [("ordre", "nor a package's import path"), ("a/b.py", "nor a"), ("events", "has no `rules`")],
+    [
+        ("ordre", "nor a package that can be imported"),
+        ("a/b.py", "nor a"),
+        ("events", "has no `rules`"),
+    ],
 )
 def test_a_wrong_participant_is_named(path, message):
     with pytest.raises(UserError, match=message):

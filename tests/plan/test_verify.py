@@ -110,7 +110,11 @@ BUGS = {
 }
 
 
-@pytest.mark.parametrize("extra", [[], ["examples.notification_svc"]], ids=["alone", "a listener"])
+@pytest.mark.parametrize(
+    "extra",
+    [[], pytest.param(["examples.notification_svc"], marks=pytest.mark.slow)],
+    ids=["alone", "a listener"],
+)
 async def test_the_product_passes(extra):
     done = await saga("verify", *extra, env={})
     assert done.code == 0, done.out + done.err
