@@ -69,7 +69,8 @@ def retry(
     except ValueError as error:
         raise UserError(f"--ship-to is not JSON: {error}") from None
     items, is_whole = asyncio.run(_everything(None)) if every else ([], True)
-    if not (chosen := ids or [item.id for item in items if item.kind == "parked"]):
+    chosen = ids or [item.id for item in items if item.kind == "parked"]
+    if is_whole and not chosen:
         print("No event is parked. An escalation is retried by its id.")
     _act(chosen, "retry", dry_run, note, by, correction)
     raise typer.Exit(0 if is_whole else 2)

@@ -149,6 +149,14 @@ async def test_a_whole_trace_has_no_note_however_much_came_after(system, monkeyp
     assert (len(trace.events), trace.notes) == (8, [])
 
 
+async def test_it_says_that_no_event_is_parked_only_if_every_database_answered(system):
+    away = {"SAGA_PAYMENT_DSN": f"postgresql://x@127.0.0.1:{free_port()}/x"}
+    whole = await system.saga("parked", "retry", "--all")
+    partial = await system.saga("parked", "retry", "--all", **away)
+    assert (whole.code, "No event is parked" in whole.out) == (0, True)
+    assert (partial.code, partial.out) == (2, "")
+
+
 def test_what_comes_next_agrees_with_the_plan_that_the_rules_give():
     edges = {(cause.name, to.name, to.service) for cause, to in graph(rulebooks())}
     assert {(debt.after, debt.event, debt.service) for debt in NEXT} <= edges
