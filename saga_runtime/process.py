@@ -3,9 +3,11 @@
 import asyncio
 import gc
 import logging
+import os
 import signal
 import sys
 from collections.abc import Callable, Coroutine, Sequence
+from contextlib import suppress
 from typing import Any, Protocol
 
 import structlog
@@ -17,6 +19,7 @@ from saga_runtime.telemetry import flush_traces
 
 STOP_WITHIN_S = 10
 _STAGE_S = 2
+_THREADS_S = 1
 
 
 class Loop(Protocol):
@@ -55,9 +58,13 @@ async def _supervise(start: Callable[[], Coroutine[Any, Any, Stages]]) -> None:
         for task in stage:
             task.cancel()
         await asyncio.wait(stage, timeout=_STAGE_S)
-    await asyncio.to_thread(flush_traces)
+    with suppress(TimeoutError):  # OpenTelemetry ignores a time-out of its own
+        await asyncio.wait_for(asyncio.to_thread(flush_traces), _THREADS_S)
     for task in ended:
         task.result()
+    # At exit Python waits for its threads, and one may hang on a provider or a collector.
+    signal.signal(signal.SIGALRM, lambda *_: os._exit(0))
+    signal.alarm(_THREADS_S)
 
 
 def _configure_logging(level: str) -> None:

@@ -17,7 +17,6 @@ from saga_runtime.decision import Call
 from saga_runtime.inputs import Delivery, Input, Request
 
 _W3C = TraceContextTextMapPropagator()
-_FLUSH_MS = 1000
 
 
 class Tracer:
@@ -66,7 +65,7 @@ class Tracer:
         span.end()
 
     def flush(self) -> None:
-        self._provider.force_flush(_FLUSH_MS)
+        self._provider.force_flush()
 
     def _start(
         self, name: str, order_id: str, parent: str | None, kind: SpanKind, at_ns: int | None = None

@@ -1,6 +1,7 @@
 import json
 import re
 import shutil
+import socket
 import subprocess
 from pathlib import Path
 
@@ -52,6 +53,16 @@ async def test_a_checkout_is_one_connected_trace(system):
     kinds = [span.name.split()[0] for span in spans.values()]
     assert (kinds.count("send"), kinds.count("call")) == (8, 4)
     assert b"Example" not in b"".join(raw)
+
+
+@pytest.mark.slow
+async def test_a_silent_collector_holds_up_neither_an_order_nor_the_exit(system):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        endpoint = f"http://127.0.0.1:{silent.getsockname()[1]}"
+        services = await system.run_all(env={"OTEL_EXPORTER_OTLP_ENDPOINT": endpoint})
+        order = await system.client.place(body(await system.stocked()), wait_s=30)
+        await services.stop()
+    assert (order["saga"], services.returncode) == ("COMPLETED", 0)
 
 
 async def scrape(system):

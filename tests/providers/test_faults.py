@@ -28,6 +28,24 @@ async def test_killed_just_after_the_provider_acted_and_keys_expired(fresh, serv
     assert providers.requests[operation] == 1
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("service", "operation"), [("payment", "capture"), ("shipping", "buy")])
+async def test_sigterm_while_the_provider_hangs_exits_cleanly_in_time(fresh, service, operation):
+    system = fresh.system
+    await system.fleet.run(*{"order", "inventory", "payment", "shipping"} - {service})
+    patient = {"SAGA_STRIPE_TIMEOUT_S": "30", "SAGA_EASYPOST_TIMEOUT_S": "30"}  # the default
+    stopped = await system.fleet.run(service, env=patient)
+    order_id, order = await fresh.new_order()
+    hung = fresh.providers.faults.script(operation, Fault.TIMEOUT_AFTER)
+    await fresh.place(order)
+    await happens(hung.reached)
+    await stopped.stop()
+    assert stopped.returncode == 0  # a process that overruns is ended by a signal
+    await system.fleet.run(service)
+    assert (await fresh.ending(order_id))["saga"] == "COMPLETED"
+    fresh.assert_fulfilled_once(order_id)
+
+
 @pytest.mark.parametrize(
     ("operation", "is_cancelled"), [("confirm", False), ("capture", False), ("capture", True)]
 )
