@@ -18,9 +18,12 @@ _COPY = """
 """
 
 
-async def multiply_history(env: Environment, times: int, sample_order_id: str) -> None:
-    """Rows, step logs and the topic all grow `times`-fold, under random ids. The books balance."""
+async def multiply_rows(env: Environment, times: int) -> None:
+    """Rows and step logs grow `times`-fold, under random ids. The books balance."""
     await asyncio.gather(*(_copy_rows(env, service, times) for service in SERVICES))
+
+
+async def multiply_records(env: Environment, times: int, sample_order_id: str) -> None:
     kafka = Kafka(env)
     records = (await find_records(kafka, sample_order_id, Span())).records
     async with kafka.admin() as admin, kafka.consumer() as reader:

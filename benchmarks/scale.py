@@ -17,7 +17,7 @@ import typer
 import uvloop
 
 from benchmarks.books import Books
-from benchmarks.history import multiply_history
+from benchmarks.history import multiply_records, multiply_rows
 from benchmarks.load import Load, post
 from benchmarks.usage import LOAD_GENERATOR, Meter
 from benchmarks.workloads import SKUS, small_carts, stock
@@ -32,6 +32,7 @@ from saga_testing.orders import EXAMPLE_ADDRESS
 _SEED_ORDERS = 1000
 _CLIENTS = 2000
 _WINDOW_S = 8
+_NOWHERE = {**EXAMPLE_ADDRESS, "postal_code": "UNDELIVERABLE"}  # the sandbox refuses its label
 
 
 class Shop(NamedTuple):
@@ -62,16 +63,22 @@ async def stored(servers: Servers, orders: int) -> None:
             carts = [_order(f"seed-{n}", [sku]) for n, sku in enumerate(SKUS[:_SEED_ORDERS])]
             await asyncio.gather(*(shop.client.place(cart, wait_s=60) for cart in carts))
             await services.stop()
-            if times > 1:
-                await multiply_history(shop.env, times, "seed-0")
+            await multiply_rows(shop.env, times)
             await services.start()
+            await shop.client.place(_order("stuck", SKUS[:1]) | {"ship_to": _NOWHERE}, wait_s=2)
+            await services.stop()
+            await multiply_records(shop.env, times, "seed-0")
+            await asyncio.sleep(5)  # the copies came far faster than any real traffic
+            await services.start()
+            await shop.client.order("stuck", wait_s=15)  # for its verdict to be repeated
         for shop, count in ((small, _SEED_ORDERS), (large, orders)):
             trace_s = median([(await _saga(shop, "trace", f"seed-{n}"))[0] for n in range(5)])
+            stuck_s = median([(await _saga(shop, "trace", "stuck"))[0] for _ in range(5)])
             get_s = median([await _timed(shop.client.order(f"seed-{n}")) for n in range(500)])
             audit_s, audit_mb = await _saga(shop, "audit")
             print(
-                f"{count:,} orders stored: trace {trace_s:.2f} s, GET {get_s * 1000:.2f} ms,"
-                f" audit {audit_s:.1f} s in {audit_mb:.0f} MB"
+                f"{count:,} orders stored: trace {trace_s:.2f} s, or {stuck_s:.2f} s if stuck,"
+                f" GET {get_s * 1000:.2f} ms, audit {audit_s:.1f} s in {audit_mb:.0f} MB"
             )
             await _time_console(shop)
         await _throughput(small)  # for the broker's compiler
@@ -137,8 +144,8 @@ async def backlog(servers: Servers, orders: int) -> None:
 
 async def _time_console(shop: Shop) -> None:
     console = await shop.fleet.console()
-    pages = ["/", "/orders", "/orders?show=RUNNING", "/orders?q=ab", "/orders/seed-7", "/attention"]
-    for path in pages:
+    lists = ["/", "/orders", "/orders?show=RUNNING", "/orders?q=ab", "/attention"]
+    for path in [*lists, "/orders/seed-7", "/orders/stuck"]:
         times_s = []
         for _ in range(7):
             began = time.monotonic()

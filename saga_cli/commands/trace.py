@@ -23,12 +23,15 @@ def trace(
         bool,
         typer.Option("--json", help="Print one JSON object; a line for each change with --follow."),
     ] = False,
+    whole: Annotated[
+        bool, typer.Option("--whole", help="Read every record since it was placed, however many.")
+    ] = False,
 ) -> None:
     """Show an order's events, and if it is still open, what it waits for and why."""
-    asyncio.run(_trace(order_id, follow, as_json))
+    asyncio.run(_trace(order_id, follow, as_json, whole))
 
 
-async def _trace(order_id: str, follow: bool, as_json: bool) -> None:
+async def _trace(order_id: str, follow: bool, as_json: bool, whole: bool) -> None:
     env, out, shown = read_environment(), console(), None
     is_live = follow and out.is_terminal and not as_json
     with (
@@ -36,7 +39,7 @@ async def _trace(order_id: str, follow: bool, as_json: bool) -> None:
         Live(console=out) if is_live else nullcontext() as live,
     ):
         while True:
-            story = await tell(env, databases, order_id)
+            story = await tell(env, databases, order_id, whole=whole)
             if live:
                 live.update(timeline(story))
             elif shown != (shown := _gist(story)):

@@ -1,7 +1,9 @@
 """Finds one order's records on the topic, reading as little of it as it can."""
 
+from bisect import bisect_left
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -10,9 +12,13 @@ from aiokafka import AIOKafkaConsumer, TopicPartition
 from events import envelope
 from saga_runtime.fetching import fetch, leaders
 from saga_runtime.kafka import Kafka, offset_at, partition_for
+from saga_runtime.records import Record
 
 # Late duplicates are worth a look, but an old order must not cost a read of all that came after.
 RECORDS_PAST_END = 5000
+# Nor may one that was stuck for days cost a read of all that came meanwhile.
+LONG_SPAN_RECORDS = 20_000
+_NEAR_S = 1
 
 
 @dataclass(frozen=True)
@@ -22,6 +28,15 @@ class Span:
     start: datetime | None = None
     end: datetime | None = None
     only_recent: bool = False  # for an id that is most likely mistyped
+    moments: Sequence[datetime] = ()  # sorted; a long span is read only near these
+
+    def quiet_until(self, record: Record) -> datetime | None:
+        """When to read again, unless `record` is near one of the moments, or past them all."""
+        time_s = record.timestamp / 1000
+        coming = bisect_left(self.moments, time_s - _NEAR_S, key=datetime.timestamp)
+        if coming < len(self.moments) and time_s < self.moments[coming].timestamp() - _NEAR_S:
+            return self.moments[coming] - timedelta(seconds=_NEAR_S)
+        return None
 
 
 class Located(NamedTuple):
@@ -40,6 +55,12 @@ _fields = attrgetter(*Located._fields[1:])
 class Found:
     records: list[Located] = field(default_factory=list)
     is_cut_short: bool = False
+    passed_over: int = 0  # records, in the quiet stretches
+
+    @property
+    def event_ids(self) -> set[str]:
+        ids = (envelope.header(record.headers, envelope.ID) for record in self.records)
+        return {event_id.decode(errors="replace") for event_id in ids if event_id}
 
     @property
     def has_start(self) -> bool:
@@ -73,6 +94,7 @@ async def _scan(
     if span.only_recent:
         position = max(position, end - RECORDS_PAST_END)
     stop = await offset_at(reader, partition, span.end) + RECORDS_PAST_END if span.end else end
+    is_long = min(stop, end) - position > LONG_SPAN_RECORDS
     [leader] = await leaders(reader, [partition])
     while position < min(stop, end):
         if not (chunk := (await fetch(reader, leader, {partition: position})).get(partition)):
@@ -82,4 +104,8 @@ async def _scan(
                 found.records.append(Located(partition.partition, *_fields(record)))
                 stop = max(stop, record.offset + RECORDS_PAST_END)
         position = chunk.next_offset
+        if is_long and chunk.records and (until := span.quiet_until(chunk.records[-1])):
+            quiet = max(0, await offset_at(reader, partition, until) - position)
+            found.passed_over += quiet
+            position += quiet
     found.is_cut_short |= position < end

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from contextlib import closing, suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -14,7 +15,8 @@ from saga_cli.diagnosis.evidence import Databases, Evidence, gather_evidence
 from saga_cli.diagnosis.explaining import Money, Surroundings, Waiting, explain, where_the_money_is
 from saga_cli.diagnosis.owing import debts
 from saga_cli.diagnosis.vitals import Vitals, take_vitals
-from saga_cli.trace.log import RECORDS_PAST_END, Located, Span, find_records
+from saga_cli.trace.footprints import find_footprints
+from saga_cli.trace.log import RECORDS_PAST_END, Found, Located, Span, find_records
 from saga_runtime.errors import OutageError, UserError
 from saga_runtime.kafka import Kafka
 from saga_runtime.settings import SERVICES, Environment
@@ -66,12 +68,13 @@ async def tell(
     databases: Databases,
     order_id: str,
     known: tuple[dict[str, Vitals], str | None] | None = None,
+    whole: bool = False,
 ) -> Trace:
     """Any one of the databases, the services or Kafka may be away. `known` saves taking vitals."""
     if not is_order_id(order_id):
         raise NoSuchOrderError(f"there is no order {printable(order_id)}")
     for _ in range(_MAX_READS):
-        trace, evidence, unreadable = await _read(env, databases, order_id)
+        trace, evidence, unreadable = await _read(env, databases, order_id, whole)
         if trace.saga != "RUNNING" or not await _has_moved(databases, evidence):
             break
     if not trace.events and not evidence.rows:
@@ -87,7 +90,7 @@ async def tell(
 
 
 async def _read(
-    env: Environment, databases: Databases, order_id: str
+    env: Environment, databases: Databases, order_id: str, whole: bool
 ) -> tuple[Trace, Evidence, dict[str, str]]:
     [evidence], unreadable = await gather_evidence(databases, [order_id])
     trace = Trace(order_id=order_id, notes=list(dict.fromkeys(unreadable.values())))
@@ -96,8 +99,13 @@ async def _read(
         trace.amount_minor, trace.currency = order["amount_minor"], order["currency"]
     elif "order" not in unreadable:
         trace.notes.append("The order service has no such order.")
+    span = _span(evidence, unreadable)
     try:
-        await _read_topic(Kafka(env), trace, _span(evidence, unreadable), evidence.steps)
+        if whole:
+            found = await find_records(Kafka(env), order_id, Span(span.start))
+        else:
+            found = await _follow_footprints(Kafka(env), databases, evidence, span)
+        _add_records(trace, found, evidence.steps)
     except OutageError as outage:
         if not evidence.rows:
             raise
@@ -123,8 +131,20 @@ def _span(evidence: Evidence, unreadable: Collection[str]) -> Span:
     return Span(only_recent="order" not in unreadable and not evidence.rows)
 
 
-async def _read_topic(kafka: Kafka, trace: Trace, span: Span, steps: Collection[str]) -> None:
-    found = await find_records(kafka, trace.order_id, span)
+async def _follow_footprints(
+    kafka: Kafka, databases: Databases, evidence: Evidence, span: Span
+) -> Found:
+    """The short cut counts only if it finds every event that the databases know of."""
+    moments, event_ids = await find_footprints(databases, evidence)
+    if moments and not span.end:
+        moments.append(datetime.now(UTC))
+    found = await find_records(kafka, evidence.order_id, replace(span, moments=sorted(moments)))
+    if found.passed_over and event_ids - found.event_ids:
+        return await find_records(kafka, evidence.order_id, span)
+    return found
+
+
+def _add_records(trace: Trace, found: Found, steps: Collection[str]) -> None:
     seen: set[str] = set()
     for record in found.records:
         trace.events.append(event := _traced(record, seen))
@@ -134,6 +154,11 @@ async def _read_topic(kafka: Kafka, trace: Trace, span: Span, steps: Collection[
     unseen = {step.rpartition(".")[2] for step in steps} - {event.type for event in trace.events}
     if found.is_cut_short and (unseen or trace.saga in (None, "RUNNING")):
         trace.notes.append(f"Reading stopped {RECORDS_PAST_END:,} records after its last change.")
+    if found.passed_over:
+        trace.notes.append(
+            f"{found.passed_over:,} records, from times when it stood still, were not read."
+            " `saga trace --whole` looks for duplicates and other services' events among them."
+        )
 
 
 def _add_events(evidence: Evidence, events: list[TracedEvent]) -> None:
