@@ -8,8 +8,9 @@ from saga_runtime.errors import OutageError
 
 
 async def test_a_call_that_gets_its_turn_finishes_and_the_rest_give_way(monkeypatch):
-    monkeypatch.setattr(pacing, "_LONGEST_WAIT_S", 0.3)
-    lane, sent = pacing.Lane("the provider", requests_per_s=20, at_once=64), []
+    # Midway between two turns: one that came amid the time-outs would go to a later call.
+    monkeypatch.setattr(pacing, "_LONGEST_WAIT_S", 1.5)
+    lane, sent = pacing.Lane("the provider", requests_per_s=2, at_once=64), []
 
     async def call(number):
         async with lane.turn():
