@@ -6,7 +6,6 @@ import json
 import pytest
 
 from saga_cli.diagnosis.owing import NEXT, debts
-from saga_cli.stack import free_port
 from saga_cli.trace.log import find_records
 from saga_cli.trace.story import trace_order
 from saga_plan.diagram import _runs, graph
@@ -14,7 +13,7 @@ from saga_plan.participants import rulebooks
 from saga_runtime.database import Database
 from saga_runtime.settings import SERVICES
 from tests.support.orders import ADDRESS, body
-from tests.support.system import until
+from tests.support.system import database_away, until
 
 
 async def sticks(system, order, service, event, cause, **settings):
@@ -88,7 +87,7 @@ async def test_down_and_with_any_one_database_away_and_followed_to_the_end(syste
     order, _ = [await system.client.place(body(sku, 2)) for _ in range(2)]
     await sticks(system, order, "shipping", "CourierBooked", "down")
     for service in SERVICES:
-        away = {f"SAGA_{service.upper()}_DSN": f"postgresql://x@127.0.0.1:{free_port()}/x"}
+        away = database_away(service)
         trace = await sticks(system, order, "shipping", "CourierBooked", "down", **away)
         assert (trace["money"], f"the {service} database" in trace["notes"][0]) == ("held", True)
 
@@ -150,9 +149,8 @@ async def test_a_whole_trace_has_no_note_however_much_came_after(system, monkeyp
 
 
 async def test_it_says_that_no_event_is_parked_only_if_every_database_answered(system):
-    away = {"SAGA_PAYMENT_DSN": f"postgresql://x@127.0.0.1:{free_port()}/x"}
     whole = await system.saga("parked", "retry", "--all")
-    partial = await system.saga("parked", "retry", "--all", **away)
+    partial = await system.saga("parked", "retry", "--all", **database_away("payment"))
     assert (whole.code, "No event is parked" in whole.out) == (0, True)
     assert (partial.code, partial.out) == (2, "")
 

@@ -9,13 +9,13 @@ from hypothesis import strategies as st
 
 from events import StockReserved
 from saga_cli.diagnosis.evidence import Databases
-from saga_cli.stack import free_port
 from saga_cli.trace.log import Span
 from saga_cli.trace.story import tell
 from saga_runtime.kafka import partition_for
 from saga_runtime.records import Record
 from saga_runtime.settings import SERVICES
 from tests.support.orders import body
+from tests.support.system import database_away
 
 
 async def test_quiet_stretches_are_passed_over_unless_a_known_event_is_in_one(system, monkeypatch):
@@ -55,8 +55,7 @@ async def test_quiet_stretches_are_passed_over_unless_a_known_event_is_in_one(sy
     assert "--whole" in note
     assert await traced(whole=True) == (everything, [])
     for service in SERVICES:
-        away = {f"SAGA_{service.upper()}_DSN": f"postgresql://x@127.0.0.1:{free_port()}/x"}
-        assert (await traced(system.env | away))[0] in (events, everything)
+        assert (await traced(system.env | database_away(service)))[0] in (events, everything)
 
     # As after pruning: nothing points to the time of PaymentAuthorized, but a row proves it.
     for service in SERVICES:

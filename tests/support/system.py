@@ -13,7 +13,7 @@ from events.envelope import Envelope
 from saga_cli.audit.report import run_audit
 from saga_cli.client import Client
 from saga_cli.migrate import migrate
-from saga_cli.stack import Fleet, provision
+from saga_cli.stack import Fleet, free_port, provision
 from saga_cli.stack.local import fresh_settings
 from saga_cli.trace.story import trace_order
 from saga_runtime.database import Database
@@ -57,6 +57,11 @@ async def until(check, timeout_s=30):
         assert time.monotonic() < give_up_at, f"still {result!r} after {timeout_s} s"
         await asyncio.sleep(0.05)
     return result
+
+
+def database_away(service):
+    """The setting that points at a port where nothing listens."""
+    return {f"SAGA_{service.upper()}_DSN": f"postgresql://x@127.0.0.1:{free_port()}/x"}
 
 
 class System:
