@@ -17,6 +17,11 @@ async def migrate(env: Environment, names: Sequence[str] = SERVICES) -> list[str
     databases = [Database(env, package.name) for package in packages]
     paths = [package.path for package in packages]
     applied = await asyncio.gather(*map(schema.migrate, databases, paths))
+    async with databases[0].session() as first:
+        deployment = await first.fetchval("SELECT id FROM saga_deployment")
+    for database in databases:
+        async with database.session() as connection:
+            await connection.execute("UPDATE saga_deployment SET id = $1", deployment)
     done = [
         f"{database.service}: applied {script}"
         for database, scripts in zip(databases, applied, strict=True)
