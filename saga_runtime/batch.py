@@ -25,12 +25,16 @@ class Row(Generic[S]):
     version: int = 0
     steps: set[str] = field(default_factory=set)
     call: Call | None = None
+    call_version: int | None = None  # the version that opened the call; set by the write
     causation_id: str | None = None
     traceparent: str | None = None
     has_parked: bool = False
     size_bytes: int = 0
     created_at: datetime = _NEVER
     is_assumed: bool = False  # to be new, without a read; the write finds out
+
+    def awaits(self, result: CallResult) -> bool:
+        return self.call == result.call and self.call_version == result.call_version
 
 
 @dataclass(slots=True)
@@ -94,7 +98,8 @@ class Batch(Generic[S]):
                 self._park(Parking(item.order_id, item.record, BEHIND_PARKED))
                 return False
             case CallResult():
-                return row.call == item.call
+                change = self.changes.get(item.order_id)
+                return row.awaits(item) and not (change and change.call_changed)
             case Timeout():
                 return row.version == item.version and item.order_id not in self.changes
         return True

@@ -16,6 +16,7 @@ from saga_runtime.errors import describe
 from saga_runtime.health import Pulse, backoff_s
 from saga_runtime.inputs import CallResult
 from saga_runtime.store import CALL_LEASE_S, Store
+from saga_runtime.stored import parse_call, parse_state
 from saga_runtime.telemetry import tracer_for
 from saga_runtime.writer import Writer
 
@@ -36,7 +37,7 @@ _CLAIM = f"""
             FROM (SELECT order_id, size_bytes FROM {{table}} WHERE call_due_at <= now()
                   ORDER BY call_due_at LIMIT {_CLAIM_LIMIT} FOR UPDATE SKIP LOCKED) due
         ) sized WHERE so_far <= $1))
-    RETURNING row_to_json(t), call, size_bytes, traceparent, call_tries
+    RETURNING row_to_json(t), call, call_fields, call_version, size_bytes, traceparent, call_tries
 """
 _POSTPONE = """
     UPDATE {table} SET (call_due_at, call_tries, call_error) = (
@@ -60,6 +61,7 @@ class Provider(Generic[S]):
 class _Flight(Generic[S]):
     state: S
     call: Call
+    call_version: int | None
     size_bytes: int
     traceparent: str | None
     tries: int = 0
@@ -98,7 +100,9 @@ class Caller(Generic[S]):
         for order_id, change in batch.changes.items():
             row = batch.rows[order_id]
             if change.call_changed and row.call and not row.call.wait_s:
-                self._start(_Flight(row.state, row.call, row.size_bytes, row.traceparent))
+                self._start(
+                    _Flight(row.state, row.call, row.call_version, row.size_bytes, row.traceparent)
+                )
 
     def _start(self, flight: _Flight[S]) -> None:
         if self._room_bytes > 0 and not self._is_stopping:
@@ -114,7 +118,9 @@ class Caller(Generic[S]):
             async with asyncio.timeout(_CALL_TIMEOUT_S):
                 with self._span(flight):
                     outcome = await self._perform(flight.call, flight.state, request)
-            await self._writer.submit(CallResult(order_id, outcome, flight.call))
+            await self._writer.submit(
+                CallResult(order_id, outcome, flight.call, flight.call_version)
+            )
         except Exception as error:
             flight.error = describe(error)
             flight.tries += 1
@@ -140,13 +146,12 @@ class Caller(Generic[S]):
     async def _sweep(self) -> None:
         await self._postpone()
         claimed = await self._fetch(_CLAIM, self._room_bytes)
-        for stored, call, size_bytes, trace, tries in claimed:
-            state = self._store.parse_state(stored)
-            flight = _Flight(
-                state, self._store.rules.parse_call(call), size_bytes, trace, tries, True
-            )
+        rules = self._store.rules
+        for stored, call, fields, *rest in claimed:
+            flight = _Flight(parse_state(rules, stored), parse_call(rules, call, fields), *rest)
+            flight.is_repeat = True
             ours = self._flights.get(flight.state.order_id)
-            if not ours or ours.error or ours.call != flight.call:
+            if not ours or ours.error or ours.call_version != flight.call_version:
                 self._start(flight)
         self.pulse.beat()
         await asyncio.sleep(0 if len(claimed) == _CLAIM_LIMIT else _SWEEP_S)

@@ -51,6 +51,7 @@ class Call:
     """The intent to ask a provider for something. An order has one at a time in each service.
 
     It is made after the commit, and made again until it has an outcome, which goes to a rule.
+    A subclass that is a frozen dataclass may add fields, which are stored with it.
     """
 
     role: ClassVar[Role] = Role.OTHER
@@ -72,6 +73,9 @@ class Call:
 class CallContext(NamedTuple):
     key: str
     is_repeat: bool  # whether an earlier try may have reached the provider
+    # The deployment's id, for a key that must be unique in an account that deployments share.
+    # None if release 0.1.0 opened the call, which must keep the key that it began with.
+    deployment: str | None = None
 
 
 @dataclass(frozen=True)

@@ -59,11 +59,12 @@ class Request:
 
 @dataclass(slots=True)
 class CallResult:
-    """A provider's final answer. It counts only while `call` is the order's open call."""
+    """A provider's final answer. It counts only while the call that asked for it is open."""
 
     order_id: str
     message: object
     call: Call
+    call_version: int | None = None  # tells that call from an equal one that was opened later
     size_bytes = 0
 
 

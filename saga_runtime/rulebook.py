@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 from types import UnionType
 from typing import Any, Generic, Never, TypeVar, Union, get_args, get_origin, get_type_hints
 
 from events import Event
 from saga_runtime.decision import AnyDecision, Available, Call, Decision, S, replace
+from saga_runtime.mutability import mutable_fields
 from saga_runtime.settings import SERVICE_NAME
 
 Decide = TypeVar("Decide", bound=Callable[..., Decision[Any, Any]])
@@ -33,6 +35,7 @@ class Rulebook(Generic[S]):
         self.service = service
         self.state = state
         self._blank = state(order_id="")
+        self._mutable_fields = mutable_fields(state)
         self.rules: dict[type, Rule] = {}
         self.events: dict[str, type[Event]] = {}
         self.calls: dict[str, type[Call]] = {}
@@ -73,6 +76,10 @@ class Rulebook(Generic[S]):
 
     def decide(self, message: object, state: S, available: Available) -> AnyDecision[S]:
         rule = self.rules[type(message)]
+        if self._mutable_fields:
+            # A change made in place would also change the state that it is compared with.
+            copies = {name: deepcopy(getattr(state, name)) for name in self._mutable_fields}
+            state = replace(state, **copies)
         if rule.reads:
             return rule.decide(message, state, available)
         return rule.decide(message, state)
@@ -80,10 +87,6 @@ class Rulebook(Generic[S]):
     def counters_for(self, message: object) -> Iterable[str]:
         reads = self.rules[type(message)].reads
         return reads(message) if reads else ()
-
-    def parse_call(self, text: str) -> Call:
-        name, _, attempt = text.partition("#")
-        return self.calls[name](int(attempt))
 
 
 def _members(annotation: Any) -> tuple[type, ...]:

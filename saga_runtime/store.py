@@ -6,7 +6,6 @@ from hashlib import sha256
 from typing import Any, Generic
 
 import asyncpg
-from pydantic import TypeAdapter
 from pydantic_core import to_json
 
 from saga_runtime.batch import Batch, Change, Row
@@ -14,6 +13,7 @@ from saga_runtime.database import Database
 from saga_runtime.decision import S
 from saga_runtime.inputs import Parking
 from saga_runtime.rulebook import Rulebook
+from saga_runtime.stored import own_fields, parse_call, parse_state
 
 # How long a replica has to itself for a call. It renews this while the call is in flight.
 CALL_LEASE_S = 5
@@ -33,12 +33,13 @@ _READ_ROWS = f"""
            (SELECT true FROM parked_events p
             WHERE p.order_id = wanted.id AND resolved_at IS NULL LIMIT 1)
     FROM unnest($1::text[]) AS wanted (id) LEFT JOIN LATERAL (
-        SELECT size_bytes, version, call, causation_id, traceparent, created_at
+        SELECT size_bytes, version, call, call_version, call_fields, causation_id, traceparent,
+               created_at
         FROM {{table}} WHERE order_id = id LIMIT 1
     ) t ON true
 """
 _READ_COUNTERS = """
-    UNION ALL SELECT key, NULL, available, NULL, NULL, NULL, NULL, NULL, NULL, NULL
+    UNION ALL SELECT key, NULL, available, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL
     FROM ({read}) AS counters (key, available)
 """
 _INSERT_STEPS = f"INSERT INTO saga_step_log (saga_id, step) SELECT * FROM {_unnest_lines(2)}"
@@ -86,7 +87,6 @@ class Store(Generic[S]):
         self.database = database
         self.rules = rules
         self.table = table
-        self.parse_state = TypeAdapter(rules.state).validate_json
         self._counters = counters
         self._read_rows = _READ_ROWS.format(table=table)
         self._insert, self._update = _row_statements(table, [f.name for f in fields(rules.state)])
@@ -105,7 +105,18 @@ class Store(Generic[S]):
         elif order_ids:
             records = await self.database.fetch(self._read_rows, order_ids)
         rows, available = {}, {}
-        for key, state, number, version, call, cause, trace, began, steps, has_parked in records:
+        for (
+            key,
+            state,
+            number,
+            version,
+            *about_call,
+            cause,
+            trace,
+            began,
+            steps,
+            has_parked,
+        ) in records:
             if steps is None:
                 available[key] = number
             elif version is None:
@@ -113,11 +124,13 @@ class Store(Generic[S]):
             elif state is None:
                 raise OverflowError("too many large orders to read at once")  # it will be halved
             else:
+                call, call_version, call_fields = about_call
                 rows[key] = Row(
-                    self.parse_state(state),
+                    parse_state(self.rules, state),
                     version,
                     set(steps),
-                    self.rules.parse_call(call) if call else None,
+                    parse_call(self.rules, call, call_fields) if call else None,
+                    call_version,
                     cause,
                     trace,
                     bool(has_parked),
@@ -167,8 +180,11 @@ class Store(Generic[S]):
                 raise ConflictError from error
             raise
         _, batch.committed_at, batch.outbox_seqs = result
-        for order_id in batch.changes:
-            batch.rows[order_id].version += 1
+        for order_id, change in batch.changes.items():
+            row = batch.rows[order_id]
+            row.version += 1
+            if change.call_changed:
+                row.call_version = row.version if row.call else None
         for order_id in new:
             batch.rows[order_id].created_at = batch.committed_at
 
@@ -191,9 +207,9 @@ class _Statement:
 def _patch(row: Row[S], change: Change[S]) -> dict[str, Any]:
     """Only the fields that changed, so that a large cart is written once."""
     before = vars(change.before) if row.version else {}
-    patch = {k: v for k, v in vars(row.state).items() if v is not before.get(k)}
-    if "escalation" in patch and patch["escalation"] == before.get("escalation"):
-        del patch["escalation"]  # so that it keeps its time
+    patch = {
+        k: v for k, v in vars(row.state).items() if v is not (was := before.get(k)) and v != was
+    }
     patch["version"] = row.version
     patch["size_bytes"] = row.size_bytes
     patch["causation_id"] = row.causation_id
@@ -204,6 +220,8 @@ def _patch(row: Row[S], change: Change[S]) -> dict[str, Any]:
     if change.call_changed:
         patch["call"] = row.call and str(row.call)
         patch["call_in_s"] = row.call and (row.call.wait_s or CALL_LEASE_S)
+        if row.call and (own := own_fields(row.call)):
+            patch["call_fields"] = own
     if change.deadline_changed:
         patch["deadline_s"] = change.deadline_s
     return patch
@@ -220,6 +238,8 @@ def _row_statements(table: str, state_fields: list[str]) -> tuple[str, str]:
         "deadline_at": ("deadline_s", "now() + (patch ->> 'deadline_s')::float8 * interval '1 s'"),
         "call_due_at": ("call", "now() + (patch ->> 'call_in_s')::float8 * interval '1 s'"),
         "escalated_at": ("escalation", "CASE WHEN p.escalation IS NOT NULL THEN now() END"),
+        "call_version": ("call", "CASE WHEN p.call IS NOT NULL THEN p.version + 1 END"),
+        "call_fields": ("call", "p.call_fields"),
         "call_tries": ("call", "0"),
         "call_error": ("call", "NULL"),
     }

@@ -139,7 +139,7 @@ class Writer(Generic[S]):
 
 def _can_use_cached(item: Input, row: Row[S]) -> bool:
     """Only if a stale row would be found out, which takes a write."""
-    return isinstance(item, Delivery) or (isinstance(item, CallResult) and item.call == row.call)
+    return isinstance(item, Delivery) or (isinstance(item, CallResult) and row.awaits(item))
 
 
 def _refuse_requests(entries: Iterable[_Entry[S]], outage: OutageError) -> list[_Entry[S]]:
