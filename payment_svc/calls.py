@@ -19,8 +19,25 @@ class AuthorizationPending:
     wait_s: float = 0
 
 
+@dataclass(frozen=True)
 class Declined(Refusal):
-    pass
+    """`reference` names the intent that can hold no money now. Any other is voided first."""
+
+    reference: str | None = None
+
+
+@dataclass(frozen=True)
+class IntentAbandoned:
+    """The gateway failed to confirm this intent, and has cancelled it. Another may be made."""
+
+    reference: str
+
+
+@dataclass(frozen=True)
+class Stalled:
+    """Not final: the gateway keeps failing this request, and no other is safe to send."""
+
+    cause: str
 
 
 @dataclass(frozen=True)
@@ -53,19 +70,22 @@ class Authorize(Call):
     outcomes = (
         Authorized("reference"),
         Declined("declined"),
+        Declined("declined", "reference"),
         AuthorizationPending("reference"),
         AuthorizationPending("reference", "secret", wait_s=2),
+        IntentAbandoned("reference"),
+        Stalled("failing"),
     )
 
 
 class Capture(Call):
     role, ends = Role.PIVOT, Authorize
-    outcomes = (Captured(), CaptureRefused("refused"))
+    outcomes = (Captured(), CaptureRefused("refused"), Stalled("failing"))
 
 
 class Void(Call):
     role, ends = Role.UNDO, Authorize
-    outcomes = (Undone(), UndoRefused("refused"), UndoPending(wait_s=60))
+    outcomes = (Undone(), UndoRefused("refused"), UndoPending(wait_s=60), Stalled("failing"))
 
 
 class Refund(Call):

@@ -10,6 +10,9 @@ from payment_svc.calls import (
     Captured,
     CaptureRefused,
     Declined,
+    IntentAbandoned,
+    Refund,
+    Stalled,
     Undone,
     UndoPending,
     UndoRefused,
@@ -18,6 +21,10 @@ from payment_svc.calls import (
 from payment_svc.state import Payment
 from saga_runtime.decision import Call, CallContext
 
+Authorizing = Authorized | AuthorizationPending | Declined | IntentAbandoned | Stalled
+Capturing = Captured | CaptureRefused | Stalled
+Undoing = Undone | UndoPending | UndoRefused | Stalled
+
 
 class Gateway(Protocol):
     """Each method returns an answer, or raises if the outcome is unknown.
@@ -25,18 +32,10 @@ class Gateway(Protocol):
     It is then called again with the same key, perhaps days later, and must act only once.
     """
 
-    async def authorize(
-        self, payment: Payment, request: CallContext
-    ) -> Authorized | AuthorizationPending | Declined: ...
-    async def capture(
-        self, payment: Payment, request: CallContext
-    ) -> Captured | CaptureRefused: ...
-    async def void(
-        self, payment: Payment, request: CallContext
-    ) -> Undone | UndoPending | UndoRefused: ...
-    async def refund(
-        self, payment: Payment, request: CallContext
-    ) -> Undone | UndoPending | UndoRefused: ...
+    async def authorize(self, payment: Payment, request: CallContext) -> Authorizing: ...
+    async def capture(self, payment: Payment, request: CallContext) -> Capturing: ...
+    async def void(self, payment: Payment, request: CallContext) -> Undoing: ...
+    async def refund(self, payment: Payment, request: CallContext) -> Undoing: ...
 
 
 async def perform(gateway: Gateway, call: Call, payment: Payment, request: CallContext) -> object:
@@ -48,5 +47,6 @@ async def perform(gateway: Gateway, call: Call, payment: Payment, request: CallC
             return Captured() if is_free else await gateway.capture(payment, request)
         case Void():
             return Undone() if is_free else await gateway.void(payment, request)
-        case _:
+        case Refund():
             return Undone() if is_free else await gateway.refund(payment, request)
+    raise TypeError(f"a payment gateway has no call named {type(call).__name__}")

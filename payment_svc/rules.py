@@ -28,7 +28,9 @@ from payment_svc.calls import (
     Captured,
     CaptureRefused,
     Declined,
+    IntentAbandoned,
     Refund,
+    Stalled,
     Undone,
     UndoPending,
     UndoRefused,
@@ -44,6 +46,8 @@ rules = Rulebook("payment", Payment)
 Closing = PaymentDeclined | PaymentVoided | PaymentRefunded | StepSkipped
 _FIRST_UNDO_RETRY_S = 60
 _UNDO_RETRY_CAP_S = 6 * 60 * 60
+_STALLED = "the gateway keeps failing"
+_STALLED_POLL_S = 10
 
 
 @rules.on()
@@ -71,19 +75,34 @@ def authorize(_: StockReserved, payment: Payment) -> Decision[Payment, Authorize
 def authorization_pending(
     result: AuthorizationPending, payment: Payment
 ) -> Decision[Payment, Authorize | Void]:
-    payment = replace(payment, reference=payment.reference or result.reference)
+    payment = replace(_moving(payment), reference=payment.reference or result.reference)
     if payment.unwinding:  # a void is final, so a request that lands late can hold nothing
-        return _void(replace(payment, client_secret=None))
+        return _void(_after_authorizing(payment))
     status = Status.REQUIRES_ACTION if result.client_secret else Status.AUTHORIZING
     payment = replace(payment, status=status, client_secret=result.client_secret)
-    return Decision(payment, Authorize(wait_s=result.wait_s))
+    return Decision(payment, Authorize(payment.authorize_attempt, result.wait_s))
+
+
+@rules.on()
+def replace_intent(
+    result: IntentAbandoned, payment: Payment
+) -> Decision[Payment, Authorize | Void]:
+    if payment.unwinding or not payment.can_replace_intent:
+        return _fail(payment, "the gateway failed to confirm the payment")
+    if result.reference == payment.reference:
+        payment = replace(
+            _after_authorizing(payment),
+            status=Status.AUTHORIZING,
+            reference=None,
+            replaced_intents=payment.replaced_intents + 1,
+        )
+    return Decision(payment, Authorize(payment.authorize_attempt))
 
 
 @rules.on()
 def authorized(result: Authorized, payment: Payment) -> Decision[Payment, PaymentAuthorized | Void]:
-    payment = replace(
-        payment, status=Status.AUTHORIZED, reference=result.reference, client_secret=None
-    )
+    reference = payment.reference or result.reference
+    payment = replace(_after_authorizing(payment), status=Status.AUTHORIZED, reference=reference)
     if payment.unwinding:
         return _void(payment)
     event = PaymentAuthorized(
@@ -93,9 +112,11 @@ def authorized(result: Authorized, payment: Payment) -> Decision[Payment, Paymen
 
 
 @rules.on()
-def declined(result: Declined, payment: Payment) -> Decision[Payment, PaymentDeclined]:
+def declined(result: Declined, payment: Payment) -> Decision[Payment, PaymentDeclined | Void]:
+    if payment.reference and payment.reference != result.reference:  # it may still hold money
+        return _fail(payment, result.reason)
     why = Unwinding(failed_step="payment", reason=result.reason)
-    payment = replace(payment, status=Status.DECLINED, unwinding=why, client_secret=None)
+    payment = replace(_after_authorizing(payment), status=Status.DECLINED, unwinding=why)
     return Decision(payment, PaymentDeclined(order_id=payment.order_id, unwinding=why))
 
 
@@ -121,7 +142,7 @@ def captured(_: Captured, payment: Payment) -> Decision[Payment, PaymentCaptured
         order_id=payment.order_id, amount_minor=payment.amount_minor, currency=payment.currency
     )
     if payment.unwinding:  # the order was cancelled while the capture was in flight
-        return Decision(replace(payment, status=Status.REFUNDING), event, Refund())
+        return Decision(replace(_moving(payment), status=Status.REFUNDING), event, Refund())
     return Decision(replace(payment, status=Status.CHARGED, escalation=None), event)
 
 
@@ -129,6 +150,7 @@ def captured(_: Captured, payment: Payment) -> Decision[Payment, PaymentCaptured
 def capture_refused(
     result: CaptureRefused, payment: Payment
 ) -> Decision[Payment, PaymentCaptureFailed | Void]:
+    payment = _moving(payment)
     if payment.unwinding:
         return _void(payment)
     why = Unwinding(failed_step="payment", reason=result.reason)
@@ -172,7 +194,23 @@ def undone(_: Undone, payment: Payment) -> Decision[Payment, Closing]:
 @rules.on()
 def undo_pending(result: UndoPending, payment: Payment) -> Decision[Payment, Void | Refund]:
     call = Void if payment.status is Status.VOIDING else Refund
-    return Decision(payment, call(payment.undo_attempt, result.wait_s))
+    return Decision(_moving(payment), call(payment.undo_attempt, result.wait_s))
+
+
+@rules.on()
+def escalate_stall(
+    result: Stalled, payment: Payment
+) -> Decision[Payment, Authorize | Capture | Void | Refund]:
+    causes = _moving(payment).escalation, f"{_STALLED}: {result.cause}"
+    payment = replace(payment, escalation="; ".join(filter(None, causes)))
+    match payment.status:
+        case Status.CAPTURING:
+            return Decision(payment, Capture(wait_s=_STALLED_POLL_S))
+        case Status.VOIDING:
+            return Decision(payment, Void(payment.undo_attempt, _STALLED_POLL_S))
+        case Status.REFUNDING:
+            return Decision(payment, Refund(payment.undo_attempt, _STALLED_POLL_S))
+    return Decision(payment, Authorize(payment.authorize_attempt, _STALLED_POLL_S))
 
 
 @rules.on()
@@ -223,6 +261,23 @@ def _capture_when_ready(payment: Payment) -> Decision[Payment, Capture]:
     if payment.status is Status.AUTHORIZED and payment.is_courier_booked and is_approved:
         return Decision(replace(payment, status=Status.CAPTURING), Capture())
     return Decision(payment)
+
+
+def _moving(payment: Payment) -> Payment:
+    """Clears a stall's escalation, and leaves any other."""
+    if not payment.escalation:
+        return payment
+    other = payment.escalation.partition(_STALLED)[0].removesuffix("; ")
+    return replace(payment, escalation=other or None)
+
+
+def _after_authorizing(payment: Payment) -> Payment:
+    return replace(payment, client_secret=None, replaced_intents=0, escalation=None)
+
+
+def _fail(payment: Payment, reason: str) -> Decision[Payment, Void]:
+    why = payment.unwinding or Unwinding(failed_step="payment", reason=reason)
+    return _void(replace(_after_authorizing(payment), unwinding=why))
 
 
 def _void(payment: Payment) -> Decision[Payment, Void]:

@@ -27,6 +27,7 @@ class Status(StrEnum):
 
 UNDO_FAILED = frozenset({Status.VOID_FAILED, Status.REFUND_FAILED})
 UNDONE = frozenset({Status.DECLINED, Status.VOIDED, Status.REFUNDED, Status.SKIPPED})
+_MAX_REPLACED_INTENTS = 2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +42,7 @@ class Payment(State):
     approvers: tuple[str, ...] = ()
     approved_by: tuple[str, ...] = ()
     reference: str | None = None  # the gateway's id for it
+    replaced_intents: int = 0  # during the authorization that is under way
     client_secret: str | None = field(default=None, repr=False)
     # Set while a call is unsettled, this means that its result must be undone.
     unwinding: Unwinding | None = None
@@ -50,3 +52,13 @@ class Payment(State):
     @property
     def is_open(self) -> bool:
         return self.status is not Status.CHARGED and self.status not in UNDONE
+
+    @property
+    def can_replace_intent(self) -> bool:
+        return self.replaced_intents < _MAX_REPLACED_INTENTS
+
+    @property
+    def authorize_attempt(self) -> int:
+        """Each intent's create, confirm and poll have a number each, and so are different calls."""
+        stage = 2 if self.client_secret else 1 if self.reference else 0
+        return self.replaced_intents * 3 + stage

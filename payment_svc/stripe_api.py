@@ -1,8 +1,8 @@
 """Stripe's SDK, paced, with each error sorted into a refusal or an unknown outcome."""
 
 import ssl
+import time
 from collections.abc import Awaitable, Callable
-from hashlib import sha256
 from typing import TypeVar
 
 import aiohttp
@@ -99,9 +99,9 @@ class StripeLane(Lane):
             raise OutageError(f"Stripe's answer broke off: {type(error).__name__}") from None
 
 
-def keyed(*parts: object) -> stripe.RequestOptions:
-    """Hashed, as an order's id need not fit in a header."""
-    return {"idempotency_key": sha256(repr(parts).encode()).hexdigest()}
+def poll_s(created_at: int, cap_s: float) -> float:
+    """The longer something has taken, the less often it is asked about."""
+    return min(max((time.time() - created_at) / 10, 1), cap_s)
 
 
 def is_replay(answer: stripe.StripeObject) -> bool:

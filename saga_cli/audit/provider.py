@@ -110,8 +110,12 @@ class _Reconciliation:
 
     async def _copy_listings(self) -> None:
         self._listed.executescript(_SCHEMA)
+        ours = await self._database.fetch_value("SELECT id FROM saga_deployment")
         async for intent in self._every(self._intents.list_async):
             seen = AtStripe.of(intent)
+            # Release 0.1.0 names no deployment, so an intent with none counts as ours.
+            if getattr(intent.metadata, "deployment", ours) != ours:
+                seen = seen._replace(order_id=None)
             self.counts["payments" if seen.order_id else "not_ours"] += 1
             self._listed.execute("INSERT INTO intents VALUES (?, ?, ?, ?, ?, ?)", seen[:-1])
         async for refund in self._paid_refunds():

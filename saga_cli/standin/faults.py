@@ -17,6 +17,7 @@ class Fault(Enum):
     DELAYED = auto()  # arrives after the time-out, so other requests overtake it
     ERROR_BEFORE = auto()  # a 500, which Stripe replays under that key
     ERROR_AFTER = auto()
+    ROLLED_FORWARD = auto()  # ERROR_BEFORE, but Stripe acts after all, once the stall is over
     DROP_BEFORE = auto()
     DROP_AFTER = auto()
     RATE_LIMITED = auto()
@@ -47,6 +48,8 @@ class Faults:
     def __init__(self, rate: float, seed: int, stall_s: float) -> None:
         self.rate = rate  # the share of requests that meet a random fault; it may be changed
         self.limit_per_s: int | None = None  # for each operation, past which it answers 429
+        # By operation: the provider acts at once, and its answer takes so long.
+        self.answer_after_s: dict[str, float] = {}
         self.injected = Counter[Fault]()
         self._random = random.Random(seed)
         self._stall_s = stall_s

@@ -3,7 +3,8 @@
 import asyncio
 import json
 import secrets
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Awaitable
 from typing import NamedTuple, Self
 from urllib.parse import parse_qsl
 
@@ -35,7 +36,8 @@ _SHOP = {
     "SAGA_EASYPOST_CUSTOMS_ORIGIN_COUNTRY": "US",
     "SAGA_EASYPOST_CUSTOMS_LIMITS": "USD=2500,EUR=2000,GBP=1800,JPY=350000",
 }
-_UNANSWERED = frozenset(Fault) - {Fault.ERROR_BEFORE, Fault.ERROR_AFTER, Fault.RATE_LIMITED}
+_FAILS_BEFORE_ACTING = frozenset({Fault.ERROR_BEFORE, Fault.ROLLED_FORWARD})
+_UNANSWERED = frozenset(Fault) - {*_FAILS_BEFORE_ACTING, Fault.ERROR_AFTER, Fault.RATE_LIMITED}
 
 
 class _Answer(NamedTuple):
@@ -55,12 +57,13 @@ class StandIn:
         self.faults = Faults(fault_rate, seed, stall_s=timeout_s * 1.2)
         self.requests = Counter[str]()  # by operation
         self.stripe, self.easypost = Stripe(self.ledger), EasyPost(self.ledger)
+        self.keys = defaultdict[str, set[str | None]](set)  # that each operation was sent with
         self._timeout_s = timeout_s
         self._port = free_port()
         self._api_key = f"sk_test_{secrets.token_hex(12)}"
         self._answers: dict[str, tuple[int, _Answer]] = {}
         self._busy: set[str] = set()
-        self._stalled: set[asyncio.Task[object]] = set()
+        self._tasks: set[asyncio.Task[object]] = set()  # any of them may be stalled
 
     async def __aenter__(self) -> Self:
         self._runner = web.ServerRunner(web.Server(self._handle, access_log=None))
@@ -69,7 +72,7 @@ class StandIn:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        for task in self._stalled:
+        for task in self._tasks:
             task.cancel()
         await self._runner.cleanup()
 
@@ -88,7 +91,14 @@ class StandIn:
         """As Stripe may after a day."""
         self._answers.clear()
 
+    def _cancel_on_exit(self, task: asyncio.Task[object]) -> None:
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
     async def _handle(self, request: web.BaseRequest) -> web.Response:
+        task = asyncio.current_task()
+        assert task
+        self._cancel_on_exit(task)
         try:
             answer = await self._answer(request, await request.read())
         except ApiError as error:
@@ -118,16 +128,13 @@ class StandIn:
         key = request.headers.get("Idempotency-Key")
         operation = api.route(request.method, path.split("/"), params, key)
         self.requests[operation.name] += 1
+        self.keys[operation.name].add(key)
         fingerprint = hash((path, body))
         if not (cue := self.faults.draw(operation.name, operation.order_id)):
             return await self._run(api, operation, fingerprint, None)
-        task = asyncio.current_task()
-        assert task
-        self._stalled.add(task)
         try:
             return await self._run_with_fault(api, operation, fingerprint, cue)
         finally:
-            self._stalled.discard(task)
             cue.reached.set()
             cue.finished.set()
 
@@ -156,15 +163,27 @@ class StandIn:
                 return _failure(ApiError(400, type="idempotency_error"))
             return first[1]._replace(is_replay=True)
         if cue and fault is Fault.SLOW:
-            self._busy.update([key] if key else [])
-            await cue.stall()
-            self._busy.discard(key or "")
-        answer = None if fault is Fault.ERROR_BEFORE else _act(operation)
+            await self._keep_busy(key, cue.stall())
+        if cue and fault is Fault.ROLLED_FORWARD and api is self.stripe:
+            self._cancel_on_exit(asyncio.create_task(_roll_forward(operation, cue)))
+        answer = None if fault in _FAILS_BEFORE_ACTING else _act(operation)
         if not answer or fault is Fault.ERROR_AFTER:
             answer = _failure(api.error(500))
         if key and api.replays:
             self._answers[key] = fingerprint, answer
+        if slow_s := self.faults.answer_after_s.get(operation.name):
+            await self._keep_busy(key, asyncio.sleep(slow_s))
         return answer
+
+    async def _keep_busy(self, key: str | None, waiting: Awaitable[None]) -> None:
+        self._busy.update([key] if key else [])
+        await waiting
+        self._busy.discard(key or "")
+
+
+async def _roll_forward(operation: Operation, cue: Cue) -> None:
+    await cue.stall()
+    _act(operation)
 
 
 def _act(operation: Operation) -> _Answer:

@@ -5,6 +5,7 @@ import time
 from collections import defaultdict
 from functools import partial
 
+from saga_cli.standin.cards import Cards, token_of
 from saga_cli.standin.exchange import ApiError, Json, Operation
 from saga_cli.standin.ledger import Ledger
 from saga_cli.standin.stripe_params import check_params, invalid
@@ -48,6 +49,7 @@ class Stripe:
     def __init__(self, ledger: Ledger) -> None:
         self.slow_refunds: set[str] = set()  # orders whose refunds stay pending until settled
         self._ledger = ledger
+        self._cards = Cards()
         self._intents = _Collection("pi", "payment_intent")
         self._refunds = _Collection("re", "refund")
         self._intents_of = defaultdict[str, list[Json]](list)
@@ -69,7 +71,7 @@ class Stripe:
             _decline(intent, code="payment_intent_authentication_failure")
 
     def expire_hold(self, order_id: str) -> None:
-        self._cancel(self.intents(order_id)[-1])["cancellation_reason"] = "automatic"
+        self._cancel(self.intents(order_id)[-1], "automatic")
 
     def settle_refund(self, order_id: str, succeeds: bool) -> None:
         """Ends the order's latest refund. Even one that has succeeded can still fail."""
@@ -90,7 +92,10 @@ class Stripe:
             case "POST", ["payment_intents"]:
                 name, order_id = "create", params.get("metadata[order_id]", "")
                 act = partial(self._create, params)
-            case "POST", ["payment_intents", intent_id, "confirm" | "capture" | "cancel" as name]:
+            case "POST", ["payment_intents", intent_id, "cancel" as name]:
+                order_id = _order_of(intent := self._intents[intent_id])
+                act = partial(self._cancel, intent, params.get("cancellation_reason"))
+            case "POST", ["payment_intents", intent_id, "confirm" | "capture" as name]:
                 order_id = _order_of(intent := self._intents[intent_id])
                 act = partial(getattr(self, f"_{name}"), intent)
             case "POST", ["refunds"]:
@@ -114,6 +119,7 @@ class Stripe:
         return Operation(name, order_id, act, key)
 
     def _create(self, params: Json) -> Json:
+        self._cards.require_usable(params.get("payment_method", ""))
         intent = self._intents.add(
             amount=int(params["amount"]),
             amount_received=0,
@@ -123,6 +129,7 @@ class Stripe:
             status="requires_confirmation" if method else "requires_payment_method",
             metadata=_metadata(params),
             last_payment_error=None,
+            cancellation_reason=None,
         )
         intent["client_secret"] = f"{intent['id']}_secret_{secrets.token_hex(8)}"
         self._intents_of[_order_of(intent)].append(intent)
@@ -130,10 +137,12 @@ class Stripe:
 
     def _confirm(self, intent: Json) -> Json:
         _require(intent, "requires_confirmation", "requires_action")
-        if intent["amount"] > _FRAUD_LIMIT or intent["payment_method"] == "pm_card_declined":
+        self._cards.use(intent["payment_method"], intent["id"])
+        token = token_of(intent["payment_method"])
+        if intent["amount"] > _FRAUD_LIMIT or token == "pm_card_declined":
             why = "fraudulent" if intent["amount"] > _FRAUD_LIMIT else "generic_decline"
             raise _decline(intent, code="card_declined", decline_code=why)
-        if intent["payment_method"] in _NEEDS_3DS:
+        if token in _NEEDS_3DS:
             intent["status"] = "requires_action"
         else:
             self._hold(intent)
@@ -149,18 +158,18 @@ class Stripe:
 
     def _capture(self, intent: Json) -> Json:
         _require(intent, "requires_capture")
-        if intent["payment_method"] == "pm_capture_fails":
+        if token_of(intent["payment_method"]) == "pm_capture_fails":
             raise ApiError(402, type="card_error", code="card_declined")
         self._ledger[_order_of(intent)].captures.append(intent["amount"])
         intent.update(status="succeeded", amount_received=intent["amount"])
         return intent
 
-    def _cancel(self, intent: Json) -> Json:
+    def _cancel(self, intent: Json, reason: str | None) -> Json:
         if not intent["status"].startswith("requires_"):
             raise invalid("payment_intent_unexpected_state")
         if intent["status"] == "requires_capture":
             self._ledger[_order_of(intent)].voids.append(intent["amount"])
-        intent["status"] = "canceled"
+        intent.update(status="canceled", cancellation_reason=reason)
         return intent
 
     def _refund(self, intent: Json, params: Json) -> Json:

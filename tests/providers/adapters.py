@@ -4,7 +4,7 @@ from contextlib import aclosing, asynccontextmanager
 from dataclasses import replace
 
 from events import Address, Line
-from payment_svc.calls import AuthorizationPending, Authorized
+from payment_svc.calls import AuthorizationPending, Authorized, IntentAbandoned
 from payment_svc.state import Payment
 from payment_svc.stripe_api import StripeApi
 from payment_svc.stripe_gateway import StripeGateway
@@ -29,20 +29,24 @@ async def once(method, state, attempt=0, is_repeat=False):
     return await method(state, CallContext(key, is_repeat))
 
 
-async def settle(method, state, between_tries=lambda: None):
+async def settle(method, state, between_tries=lambda: None, attempt=0):
     for tries in range(5):
         try:
-            return await once(method, state, is_repeat=tries > 0)
+            return await once(method, state, attempt, is_repeat=tries > 0)
         except OutageError:
             between_tries()
     raise AssertionError("the call never settled")
 
 
 async def authorized(gateway, payment=PAYMENT, between_tries=lambda: None):
-    pending = await settle(gateway.authorize, payment, between_tries)
+    pending = await settle(gateway.authorize, payment, between_tries, payment.authorize_attempt)
     assert isinstance(pending, AuthorizationPending)
     payment = replace(payment, reference=pending.reference)
-    assert await settle(gateway.authorize, payment, between_tries) == Authorized(pending.reference)
+    answer = await settle(gateway.authorize, payment, between_tries, payment.authorize_attempt)
+    if answer == IntentAbandoned(pending.reference):
+        again = replace(payment, reference=None, replaced_intents=payment.replaced_intents + 1)
+        return await authorized(gateway, again, between_tries)
+    assert answer == Authorized(pending.reference)
     return payment
 
 

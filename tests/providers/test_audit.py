@@ -8,7 +8,7 @@ import pytest
 
 from saga_cli.audit.provider import reconcile
 from saga_cli.audit.report import Report
-from saga_cli.standin import StandIn
+from saga_cli.standin import Fault, StandIn
 from tests.providers.adapters import PAYMENT, authorized, once
 from tests.providers.checkout import Checkout
 from tests.support.orders import body
@@ -40,6 +40,7 @@ async def test_it_finds_every_kind_of_disagreement_both_ways(fresh, gateway):
     await at_stripe("no row, charged", capture)
     await at_stripe("no row, refunded", capture, refund)
     await record(system, await at_stripe("twice", capture), "CHARGED")
+    fresh.providers.expire_keys()
     await at_stripe("twice", capture)
     await record(system, await at_stripe("never captured"), "CHARGED")
     await record(system, await at_stripe("paid back", capture, refund), "CHARGED")
@@ -52,6 +53,10 @@ async def test_it_finds_every_kind_of_disagreement_both_ways(fresh, gateway):
     await record(system, await at_stripe("in flight", capture), "CAPTURING")
     await record(system, await at_stripe("refunded", capture, refund), "REFUNDED")
     await record(system, replace(PAYMENT, order_id="free", amount_minor=0), "CHARGED")
+    [(ours,)] = await system.sql("payment", "SELECT id FROM saga_deployment")
+    for order_id, deployment in (("no row, ours", ours), ("theirs", "another")):
+        await at_stripe(order_id, capture)
+        fresh.providers.stripe.intents(order_id)[0]["metadata"]["deployment"] = deployment
     for number in range(100):  # the breaches are on the second page
         await once(gateway.authorize, replace(PAYMENT, order_id=f"unconfirmed {number}"))
 
@@ -61,13 +66,14 @@ async def test_it_finds_every_kind_of_disagreement_both_ways(fresh, gateway):
         ("never captured", "charge_missing"),
         ("no row, charged", "unrecorded_charge"),
         ("no row, held", "unrecorded_hold"),
+        ("no row, ours", "unrecorded_charge"),
         ("paid back", "charge_missing"),
         ("refund failed late", "charged_but_cancelled"),
         ("still held", "leaked_hold"),
         ("twice", "unrecorded_charge"),
         ("unknown", "unknown_to_provider"),
     ]
-    assert counts == {"payments": 113, "not_ours": 0, "done_by_hand": 1}
+    assert counts == {"payments": 114, "not_ours": 1, "done_by_hand": 1}
 
 
 async def test_the_command_fails_on_a_charge_that_only_the_gateway_knows(fresh, gateway):
@@ -112,6 +118,6 @@ async def test_it_stays_clean_while_orders_flow_through_random_faults(infra, tmp
             else:
                 assert (ended["saga"], account.held, account.kept) == ("FAILED", 0, 0)
                 assert not account.labels
-        assert len(providers.faults.injected) == 9
+        assert len(providers.faults.injected) == len(Fault)
         audit = await system.saga("audit", "--provider")
         assert (audit.code, audit.err) == (0, "")

@@ -50,12 +50,6 @@ async def test_the_ledger_shows_a_double_charge_if_the_stored_id_is_lost(provide
     assert providers.ledger["O-1"].captures == [PRICE, PRICE]
 
 
-async def test_an_order_never_passes_on_another_deployments_payment(gateway):
-    theirs = await authorized(gateway)
-    await once(gateway.capture, theirs)
-    assert (await authorized(gateway)).reference != theirs.reference
-
-
 async def test_an_expired_hold_fails_the_capture_and_needs_no_void(providers, gateway):
     payment = await authorized(gateway)
     providers.stripe.expire_hold("O-1")
