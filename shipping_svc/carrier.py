@@ -7,6 +7,7 @@ from shipping_svc.calls import (
     Book,
     Booked,
     BookingRefused,
+    BuyLabel,
     LabelBought,
     LabelRefused,
     Release,
@@ -34,5 +35,6 @@ async def perform(carrier: Carrier, call: Call, shipment: Shipment, request: Cal
             return await carrier.book(shipment, request)
         case Release():
             return await carrier.release(shipment, request)
-        case _:
+        case BuyLabel():
             return await carrier.buy_label(shipment, request)
+    raise NotImplementedError(f"a carrier has no method for the call {call}")

@@ -6,27 +6,15 @@ from functools import partial
 from typing import Any
 
 from easypost.easypost_client import EasyPostClient
-from easypost.errors.api.api_error import ApiError
 from easypost.errors.general.easypost_error import EasyPostError
 from easypost.requestor import RequestMethod, Requestor
 from requests.adapters import HTTPAdapter
 
-from saga_runtime.errors import OutageError
 from saga_runtime.pacing import Lane
-from saga_runtime.providers import codes
+from shipping_svc.easypost_errors import classify
 from shipping_svc.easypost_settings import EasyPostSettings
 
 _CALLS_AT_ONCE = 32
-# Codes that end so come as a 4xx, though the carrier behind EasyPost has not said no.
-_UNDECIDED = ("TIMED_OUT", "NO_RESPONSE", "IN_PROGRESS", "RATES.UNAVAILABLE", "VERIFY.UNAVAILABLE")
-
-
-class RefusedError(Exception):
-    """EasyPost understood the request, and did not do it."""
-
-
-class UnpaidError(OutageError):
-    """The account has no funds, which is no fault of the order's."""
 
 
 class EasyPostLane(Lane):
@@ -57,17 +45,4 @@ class EasyPostLane(Lane):
         except EasyPostError as error:
             if getattr(error, "http_status", None) == 429:
                 self.slow_down()
-            raise _sorted(error) from None
-
-
-def _sorted(error: EasyPostError) -> Exception:
-    if not isinstance(error, ApiError) or not (status := error.http_status):
-        return OutageError(f"EasyPost gave no answer: {type(error).__name__}")
-    faults: list[object] = [*error.errors] if isinstance(error.errors, list) else []
-    what = codes(error.code, *(fault.get("field") for fault in faults if isinstance(fault, dict)))
-    if status in (400, 422) and error.code and not str(error.code).endswith(_UNDECIDED):
-        return RefusedError(what)
-    cause = f"EasyPost answered {status} ({what})"
-    if status == 402:
-        return UnpaidError(f"{cause}: the account needs funds")
-    return OutageError(f"{cause}: check SAGA_EASYPOST_API_KEY" if status in (401, 403) else cause)
+            raise classify(error) from None

@@ -4,21 +4,19 @@ EasyPost has no idempotency keys. The shipment's id is stored before the purchas
 one label only, and every doubt is settled by reading it.
 """
 
-import re
 from contextlib import suppress
+from decimal import Decimal
 from typing import Any
 
 from saga_runtime.decision import CallContext
 from saga_runtime.errors import OutageError
 from saga_runtime.settings import Environment
 from shipping_svc.calls import Booked, BookingRefused, LabelBought, LabelRefused, Released
-from shipping_svc.easypost_api import EasyPostLane, RefusedError, UnpaidError
+from shipping_svc.easypost_api import EasyPostLane
+from shipping_svc.easypost_errors import RefusedError, UnpaidError, outage_in
 from shipping_svc.easypost_parcels import Packer, UndeclarableError
 from shipping_svc.easypost_settings import EasyPostSettings
 from shipping_svc.state import Shipment
-
-# A carrier that is down only goes missing from the rates, with a message in its own words.
-_CARRIER_IS_DOWN = re.compile(r"timed? ?out|temporar|try again|not respond|no response", re.I)
 
 
 class EasyPostCarrier:
@@ -81,16 +79,16 @@ class EasyPostCarrier:
             raise OutageError(f"EasyPost would not show the shipment: {refusal}") from None
 
     def _choose_rate(self, rated: dict[str, Any], shipment: Shipment) -> str:
-        offers = {f"{r['carrier']}/{r['service']}".lower(): r["id"] for r in rated["rates"]}
+        """The first of our services on offer, from the carrier account that asks least for it."""
         barred = ("ups",) if self._packer.is_too_long_for_ups(shipment) else ()
-        for service in self._services:
-            if service in offers and not service.startswith(barred):
-                return str(offers[service])
-        carriers = {service.partition("/")[0] for service in self._services}
+        services = [service for service in self._services if not service.startswith(barred)]
+        for service in services:
+            if offers := [rate for rate in rated["rates"] if _service_of(rate) == service]:
+                return str(min(offers, key=lambda rate: Decimal(rate["rate"]))["id"])
+        carriers = {service.partition("/")[0] for service in services}
         for note in rated.get("messages") or ():
-            is_ours = str(note.get("carrier")).lower() in carriers
-            if is_ours and _CARRIER_IS_DOWN.search(str(note.get("message"))):
-                raise OutageError(f"{note['carrier']} gave EasyPost no rates in time")
+            if str(note.get("carrier")).lower() in carriers and (outage := outage_in(note)):
+                raise outage
         raise RefusedError("none of SAGA_EASYPOST_SERVICES is offered for this parcel and address")
 
 
@@ -98,6 +96,10 @@ def _booking(shipment: Shipment) -> tuple[str, str]:
     """The path of its shipment at EasyPost, and the id of the rate that was chosen."""
     shipment_id, _, rate_id = (shipment.reference or "").partition("/")
     return f"/shipments/{shipment_id}", rate_id
+
+
+def _service_of(rate: dict[str, Any]) -> str:
+    return f"{rate['carrier']}/{rate['service']}".lower()
 
 
 def _label_of(answer: dict[str, Any]) -> LabelBought | None:

@@ -14,6 +14,8 @@ _ERRORS = {
     429: (429, "RATE_LIMITED"),
     500: (500, "INTERNAL_SERVER_ERROR"),
 }
+_TIMED_OUT = "Carrier did not respond within 10 seconds."
+_LOGIN_REFUSED = "Invalid Access License number"
 _ADDRESS = ("name", "street1", "city", "country")
 _DECLARATION = ("contents_type", "customs_certify", "customs_signer", "eel_pfc", "customs_items")
 _ITEM = ("description", "quantity", "value", "weight", "hs_tariff_number", "origin_country")
@@ -25,7 +27,12 @@ class EasyPost:
     def __init__(self, ledger: Ledger) -> None:
         self.refused_labels: set[str] = set()  # orders whose purchases the carrier refuses
         self.is_carrier_down = False
+        self.is_login_refused = False  # by the carrier
+        self.rate_error: str | None = None  # what the carrier says instead of giving rates
+        self.verification_error: str | None = None  # such as E.TIMED_OUT, for every address
+        self.prices = ["9.35"]  # of one service, from each of the shop's carrier accounts
         self.has_funds = True
+        self.last_bought: Json = {}  # the rate
         self.last_booked: Json = {}  # as it was sent
         self._ledger = ledger
         self._shipments: dict[str, Json] = {}
@@ -63,8 +70,9 @@ class EasyPost:
             for item in customs["customs_items"]:
                 _require(item, *_ITEM)
         is_undeliverable = to["street1"] == UNDELIVERABLE_STREET
-        if is_undeliverable and to.get("verify_strict"):
-            raise _error(422, "ADDRESS.VERIFY.FAILURE", "street1", f"{to['street1']} was not found")
+        unverified = self.verification_error or (is_undeliverable and "E.ADDRESS.NOT_FOUND")
+        if unverified and to.get("verify_strict"):
+            raise _verification_error(unverified, to["street1"])
         is_abroad = to["country"] != sender["country"]
         # As at EasyPost, these are rated, and show only at the purchase.
         flaw = "SHIPMENT.POSTAGE.FAILURE" if is_undeliverable else None
@@ -88,31 +96,61 @@ class EasyPost:
     def _rate(self, shipment: Json) -> Json:
         if shipment["postage_label"]:
             raise _error(422, "SHIPMENT.POSTAGE.EXISTS")
-        if self.is_carrier_down or not shipment["_service"]:
-            why = "The request timed out" if self.is_carrier_down else "No service for this parcel"
+        if why := self._why_no_rates(shipment):  # the request succeeds all the same
             note = {"carrier": "USPS", "type": "rate_error", "message": why}
             shipment.update(rates=[], messages=[note])
         else:
-            rate = {"id": f"rate_{secrets.token_hex(16)}", "object": "Rate", "rate": "9.35"}
-            rate |= {"carrier": "USPS", "service": shipment["_service"]}
-            shipment.update(rates=[rate], messages=[])
+            rates = [_rate(shipment["_service"], *account) for account in enumerate(self.prices)]
+            shipment.update(rates=rates, messages=[])
         return shipment
+
+    def _why_no_rates(self, shipment: Json) -> str | None:
+        if self.is_carrier_down:
+            return _TIMED_OUT
+        if self.is_login_refused:
+            return _LOGIN_REFUSED
+        return self.rate_error if shipment["_service"] else "No service for this parcel"
 
     def _buy(self, shipment: Json, params: Json) -> Json:
         if shipment["postage_label"]:
             raise _error(422, "SHIPMENT.POSTAGE.EXISTS")
-        if params.get("rate", {}).get("id") not in [rate["id"] for rate in shipment["rates"]]:
+        rates = {rate["id"]: rate for rate in shipment["rates"]}
+        if not (rate := rates.get(params.get("rate", {}).get("id"))):
             raise _error(422, "SHIPMENT.MISSING_RATE")
         if not self.has_funds:
             raise _error(402, "PAYMENT_REQUIRED")
         if self.is_carrier_down:
             raise _error(422, "SHIPMENT.POSTAGE.NO_RESPONSE")
+        if self.is_login_refused:
+            raise _error(422, "SHIPMENT.POSTAGE.FAILURE", message=_LOGIN_REFUSED)
         if shipment["_flaw"] or shipment["reference"] in self.refused_labels:
             raise _error(422, shipment["_flaw"] or "SHIPMENT.POSTAGE.FAILURE")
+        self.last_bought = shipment["selected_rate"] = rate
         shipment["tracking_code"] = f"94{secrets.randbelow(10**20):020d}"
         shipment["postage_label"] = {"id": f"pl_{secrets.token_hex(16)}", "object": "PostageLabel"}
         self._ledger[shipment["reference"]].labels.append(shipment["tracking_code"])
         return shipment
+
+
+def _rate(service: str, account: int, price: str) -> Json:
+    return {
+        "id": f"rate_{secrets.token_hex(16)}",
+        "object": "Rate",
+        "carrier": "USPS",
+        "carrier_account_id": f"ca_{account:032x}",
+        "service": service,
+        "rate": price,
+        "currency": "USD",
+    }
+
+
+def _verification_error(code: str, street: str) -> ApiError:
+    """The verifier's own codes, which start with `E.`, come nested in a general one."""
+    if not code.startswith("E."):
+        return _error(422, code)
+    why = {"code": code, "field": "address", "message": f"{street} was not verified"}
+    message = "Unable to verify address."
+    return ApiError(422, code="ADDRESS.VERIFY.FAILURE", message=message, errors=[why])
 
 
 def _require(sent: Json, *fields: str) -> None:

@@ -6,8 +6,11 @@ from dataclasses import replace
 import pytest
 
 from saga_cli.standin import Fault
+from saga_cli.standin.easypost import UNDELIVERABLE_STREET
+from saga_runtime.decision import Call, CallContext
 from saga_runtime.errors import OutageError
 from shipping_svc.calls import BookingRefused, LabelBought, LabelRefused
+from shipping_svc.carrier import perform
 from shipping_svc.easypost_carrier import EasyPostCarrier
 from shipping_svc.easypost_parcels import Packer
 from tests.providers.adapters import once, settle, shipment
@@ -65,6 +68,93 @@ async def test_a_carrier_that_is_down_refuses_nothing(providers, carrier):
         await once(carrier.book, shipment())
     with pytest.raises(OutageError, match="NO_RESPONSE"):
         await once(carrier.buy_label, parcel)
+
+
+@pytest.mark.parametrize("step", ["booking", "purchase", "second rating"])
+async def test_a_carrier_that_refuses_our_login_is_an_outage(providers, carrier, step):
+    parcel = await booked(carrier)
+    if step == "second rating":
+        providers.easypost.expire_rates()
+    providers.easypost.is_login_refused = True
+    call, state = (carrier.book, shipment()) if step == "booking" else (carrier.buy_label, parcel)
+    with pytest.raises(OutageError, match="refused the shop's login"):
+        await once(call, state)
+    providers.easypost.is_login_refused = False
+    assert await once(carrier.buy_label, parcel, is_repeat=True) == only_label(providers)
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "Invalid Authentication Information.",
+        "Invalid UserId/Password",
+        "Your UPS account is being set up. Please try again in a few minutes.",
+        "503 Service Unavailable",
+    ],
+)
+async def test_a_rate_error_about_the_carrier_is_an_outage(providers, carrier, words):
+    providers.easypost.rate_error = words
+    with pytest.raises(OutageError, match="USPS"):
+        await once(carrier.book, shipment())
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "to postal code: zipcode must be all numeric",
+        "The requested service is unavailable between the selected locations.",
+        "USPS does not permit the shipment of alcohol.",
+    ],
+)
+async def test_a_rate_error_about_the_parcel_is_a_refusal(providers, carrier, words):
+    providers.easypost.rate_error = words
+    assert isinstance(await once(carrier.book, shipment()), BookingRefused)
+
+
+async def test_the_trouble_of_a_carrier_that_we_do_not_use_is_no_outage(providers):
+    carrier = EasyPostCarrier(providers.env | {"SAGA_EASYPOST_SERVICES": "UPS/Ground"})
+    providers.easypost.is_login_refused = True
+    assert isinstance(await once(carrier.book, shipment()), BookingRefused)
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "ADDRESS.VERIFY.UPSTREAM_UNAVAILABLE",
+        "E.TIMED_OUT",
+        "E.ENGINE.UNAVAILABLE",
+        "E.QUERY.UNANSWERABLE",
+    ],
+)
+async def test_verification_that_says_try_again_is_an_outage(providers, carrier, code):
+    providers.easypost.verification_error = code
+    with pytest.raises(OutageError, match=code):
+        await once(carrier.book, shipment())
+
+
+async def test_a_refusal_gives_the_nested_code_and_not_the_address(carrier):
+    refusal = await once(carrier.book, shipment(line1=UNDELIVERABLE_STREET))
+    assert "E.ADDRESS.NOT_FOUND" in refusal.reason
+    assert UNDELIVERABLE_STREET not in refusal.reason
+
+
+@pytest.mark.parametrize("is_stale", [False, True])
+async def test_the_cheapest_of_equal_services_is_bought(providers, carrier, is_stale):
+    providers.easypost.prices = ["11.00", "9.35", "10.20"]
+    parcel = await booked(carrier)
+    if is_stale:
+        providers.easypost.expire_rates()
+    await once(carrier.buy_label, parcel)
+    assert providers.easypost.last_bought["rate"] == "9.35"
+
+
+async def test_an_unknown_call_buys_no_label(providers, carrier):
+    class Insure(Call):
+        pass
+
+    with pytest.raises(NotImplementedError, match="Insure#0"):
+        await perform(carrier, Insure(), await booked(carrier), CallContext("key", False))
+    assert not providers.ledger["O-1"].labels
 
 
 async def test_an_account_without_funds_escalates_the_label(providers, carrier):
