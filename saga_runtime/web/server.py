@@ -3,6 +3,7 @@
 import asyncio
 import socket
 from contextlib import AbstractContextManager, nullcontext, suppress
+from typing import cast
 
 import structlog
 import uvicorn
@@ -10,6 +11,7 @@ from starlette.types import ASGIApp
 
 from saga_runtime.errors import UserError
 from saga_runtime.settings import Environment, ProcessSettings, service_port
+from saga_runtime.web.connections import SWEEP_EVERY_S, Connection, raise_file_limit
 
 _BACKLOG = 8192
 
@@ -21,9 +23,10 @@ class Server:
         self.app = app
 
     async def run(self) -> None:
+        raise_file_limit()
         config = uvicorn.Config(
             self.app,
-            http="httptools",
+            http=Connection,
             ws="none",
             lifespan="off",
             log_config=None,
@@ -62,11 +65,13 @@ class _Embedded(uvicorn.Server):
         self.stopping = asyncio.Event()
 
     async def main_loop(self) -> None:
-        """Renews the Date header. uvicorn's own wakes ten times as often, to look for a stop."""
+        """Renews the Date header, and sweeps. uvicorn's own loop wakes ten times as often."""
         while not self.stopping.is_set():
             await self.on_tick(0)
+            for connection in list(self.server_state.connections):
+                cast(Connection, connection).sweep()
             with suppress(TimeoutError):
-                await asyncio.wait_for(self.stopping.wait(), 1)
+                await asyncio.wait_for(self.stopping.wait(), SWEEP_EVERY_S)
 
     def capture_signals(self) -> AbstractContextManager[None]:  # type: ignore[override]
         return nullcontext()  # the process handles them, for all of its servers
