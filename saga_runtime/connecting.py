@@ -5,11 +5,11 @@ import secrets
 import ssl
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, TypeAlias
-from urllib.parse import urlsplit
 
 import asyncpg
 from asyncpg.connect_utils import SessionAttribute
 
+from saga_runtime.dsn import Dsn, DsnError
 from saga_runtime.errors import OutageError, SetupError, describe
 from saga_runtime.settings import DatabaseSettings, Environment
 
@@ -29,9 +29,13 @@ _DROP_US_IF_SILENT = f"""
 _BAD_SETTING = (
     asyncpg.InvalidAuthorizationSpecificationError,
     asyncpg.InvalidCatalogNameError,
-    asyncpg.InsufficientPrivilegeError,
+    # An option that Postgres does not know, may not set for us, or cannot set to that value.
+    asyncpg.SyntaxOrAccessError,
+    asyncpg.CantChangeRuntimeParamError,
+    asyncpg.InvalidParameterValueError,
     ssl.SSLCertVerificationError,
     FileNotFoundError,
+    IsADirectoryError,
 )
 _NOT_THIS_HOST = (OSError, asyncpg.CannotConnectNowError, asyncpg.TargetServerAttributeNotMatched)
 
@@ -39,7 +43,11 @@ _NOT_THIS_HOST = (OSError, asyncpg.CannotConnectNowError, asyncpg.TargetServerAt
 class Connector:
     def __init__(self, env: Environment, service: str) -> None:
         self._service = service
-        self._dsns = _one_for_each_host(DatabaseSettings.read(env, service).dsn.get_secret_value())
+        try:
+            self._dsn = Dsn(DatabaseSettings.read(env, service).dsn.get_secret_value())
+        except DsnError as error:
+            raise self._refusal(str(error)) from None
+        self._urls = list(self._dsn.urls)  # in the order in which to try them
         self._is_vetted = False
         self._vetting = asyncio.Lock()
 
@@ -87,34 +95,45 @@ class Connector:
     async def _open(self, names_statements: bool = True) -> Connection:
         """asyncpg can try several hosts, but would spend all of its time on a silent first one."""
         failures: list[Exception] = []
-        for dsn in list(self._dsns):
+        for url in list(self._urls):
             try:
-                return await asyncpg.connect(
-                    dsn,
-                    timeout=TIMEOUT_S,
-                    statement_cache_size=100 if names_statements else 0,
-                    target_session_attrs=SessionAttribute.read_write,
-                    server_settings={"application_name": f"saga-{self._service}"},
-                )
-            except _BAD_SETTING as error:
-                raise self._refusal(describe(error)) from None
-            except ValueError:  # a parser's complaint can quote the password
-                raise self._refusal(
-                    "it is not a valid DSN, or its sslrootcert is missing"
-                ) from None
+                return await self._open_at(url, names_statements)
             except _NOT_THIS_HOST as error:
                 failures.append(error)
-                self._try_last(dsn)
+                self._try_last(url)
             except asyncio.CancelledError:  # a busy caller's time runs out before ours
-                self._try_last(dsn)
+                self._try_last(url)
                 raise
         if isinstance(failures[-1], asyncpg.TargetServerAttributeNotMatched):
             raise self._read_only()
         raise failures[-1]
 
-    def _try_last(self, dsn: str) -> None:
-        self._dsns.remove(dsn)
-        self._dsns.append(dsn)
+    async def _open_at(self, url: str, names_statements: bool) -> Connection:
+        name = self._dsn.application_name or f"saga-{self._service}"
+        try:
+            connection = await asyncpg.connect(
+                url,
+                timeout=self._dsn.connect_timeout_s or TIMEOUT_S,
+                statement_cache_size=100 if names_statements else 0,
+                target_session_attrs=SessionAttribute.read_write,
+                server_settings={"application_name": name},
+            )
+        except Exception as error:
+            if _is_bad_setting(error):
+                raise self._refusal(describe(error)) from None
+            if isinstance(error, ValueError):  # a parser's complaint can quote the password
+                raise self._refusal(
+                    "it is not a valid DSN, or its sslrootcert is missing"
+                ) from None
+            raise
+        if not connection.is_closed():
+            transport = connection._transport  # type: ignore[attr-defined]
+            self._dsn.tune(transport.get_extra_info("socket"))
+        return connection
+
+    def _try_last(self, url: str) -> None:
+        self._urls.remove(url)
+        self._urls.append(url)
 
     def _read_only(self) -> OutageError:
         return OutageError(f"the {self._service} database is read-only")
@@ -123,13 +142,13 @@ class Connector:
         return SetupError(f"SAGA_{self._service.upper()}_DSN is refused: {cause}")
 
 
-def _one_for_each_host(dsn: str) -> list[str]:
-    try:
-        authority = urlsplit(dsn).netloc
-    except ValueError:  # connecting says so
-        return [dsn]
-    user, at, hosts = authority.rpartition("@")
-    return [dsn.replace(authority, user + at + host, 1) for host in hosts.split(",")]
+def _is_bad_setting(error: Exception) -> bool:
+    """Whether connecting failed for a reason that waiting will not mend."""
+    if isinstance(error, asyncpg.ProtocolViolationError):  # PgBouncer's one code for everything
+        return "unsupported startup parameter" in str(error)
+    if isinstance(error, ssl.SSLError) and error.reason == "NO_CERTIFICATE_OR_CRL_FOUND":
+        return True
+    return isinstance(error, _BAD_SETTING)
 
 
 async def _keep_their_own_settings(one: Connection, other: Connection) -> bool:

@@ -38,8 +38,14 @@ class KafkaSettings(Settings):
 
     def _trust(self) -> ssl.SSLContext:
         try:
-            return ssl.create_default_context(cadata=self.kafka_ca)
+            context = ssl.create_default_context(cadata=self.kafka_ca)
         except (ssl.SSLError, TypeError):
             raise UserError(
                 "SAGA_KAFKA_CA must be certificates in PEM; for a path, use SAGA_KAFKA_CA_FILE"
             ) from None
+        # Python 3.13 changed both defaults. Its strict mode refuses many a private CA for a missing
+        # extension, and before it an intermediate CA could not be trusted without its root.
+        # The chain and the host name are checked either way.
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+        return context

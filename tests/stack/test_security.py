@@ -3,21 +3,44 @@
 import asyncio
 import os
 import pwd
+import ssl
 import tempfile
 from pathlib import Path
 
 import pytest
 import trustme
-from cryptography.hazmat.primitives import serialization
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
 
 from saga_cli.client import Client
 from saga_cli.stack import Fleet, Kafka, Postgres, free_port, provision
 from saga_cli.stack.local import fresh_settings
+from saga_runtime.database import Database
+from saga_runtime.errors import SetupError
+from saga_runtime.kafka import Kafka as KafkaClients
 from saga_runtime.settings import SERVICES
 from tests.support.orders import body
 from tests.support.system import System, saga
 
 PASSWORD = "right-horse-battery"
+
+
+def private_authority():
+    """Like a CA from a plain `openssl req -x509`, it does not state its key's usage."""
+    authority = trustme.CA()
+    proper = x509.load_pem_x509_certificate(authority.cert_pem.bytes())
+    plain = x509.CertificateBuilder(
+        proper.issuer,
+        proper.subject,
+        proper.public_key(),
+        proper.serial_number,
+        proper.not_valid_before_utc,
+        proper.not_valid_after_utc,
+        [each for each in proper.extensions if not isinstance(each.value, x509.KeyUsage)],
+    )
+    key = authority.private_key_pem.bytes()
+    signed = plain.sign(serialization.load_pem_private_key(key, None), hashes.SHA256())
+    return trustme.CA.from_pem(signed.public_bytes(serialization.Encoding.PEM), key)
 
 
 def write_certificate(authority, path):
@@ -26,7 +49,7 @@ def write_certificate(authority, path):
     key = serialization.load_pem_private_key(leaf.private_key_pem.bytes(), None).private_bytes(
         serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
     )
-    path.write_bytes(key + leaf.cert_chain_pems[0].bytes())
+    path.write_bytes(key + b"".join(pem.bytes() for pem in leaf.cert_chain_pems))
     path.chmod(0o600)
     if os.geteuid() == 0:
         os.chown(path, pwd.getpwnam("postgres").pw_uid, -1)
@@ -34,8 +57,9 @@ def write_certificate(authority, path):
 
 @pytest.fixture(scope="module")
 async def secured(tmp_path_factory):
-    folder, authority, port = tmp_path_factory.mktemp("secured"), trustme.CA(), free_port()
-    authority.cert_pem.write_to_path(ca := folder / "ca.pem")
+    folder, root, port = tmp_path_factory.mktemp("secured"), private_authority(), free_port()
+    root.cert_pem.write_to_path(ca := folder / "ca.pem")
+    (authority := root.create_child_ca()).cert_pem.write_to_path(folder / "intermediate.pem")
     trustme.CA().cert_pem.write_to_path(folder / "other-ca.pem")
     with tempfile.NamedTemporaryFile() as certificate:  # where Postgres's user can reach it
         write_certificate(authority, Path(certificate.name))
@@ -88,6 +112,58 @@ async def test_a_checkout_completes(secured, tmp_path):
         )
     assert {row[0] for row in encrypted} == {True}
     assert PASSWORD not in services.output()
+
+
+@pytest.fixture
+def strict_by_default(monkeypatch):
+    """As from Python 3.13 on."""
+    create = ssl.create_default_context
+
+    def create_strict(*arguments, **options):
+        context = create(*arguments, **options)
+        context.verify_flags |= ssl.VERIFY_X509_STRICT
+        return context
+
+    monkeypatch.setattr(ssl, "create_default_context", create_strict)
+
+
+async def partitions(env):
+    kafka = KafkaClients(env)
+    async with kafka.admin() as admin:
+        return await kafka.partitions(admin)
+
+
+async def is_encrypted(dsn):
+    async with Database({"SAGA_ORDER_DSN": dsn}, "order").session() as connection:
+        return await connection.fetchval("SELECT ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid()")
+
+
+@pytest.mark.usefixtures("strict_by_default")
+@pytest.mark.parametrize("trusted", ["ca.pem", "intermediate.pem"])
+async def test_kafka_trusts_a_private_ca_on_any_python_for_the_right_host(secured, trusted):
+    env = secured | {"SAGA_KAFKA_CA_FILE": secured["SAGA_KAFKA_CA_FILE"].replace("ca.pem", trusted)}
+    assert await partitions(env)
+    misnamed = env["SAGA_KAFKA_BOOTSTRAP"].replace("127.0.0.1", "localhost")
+    with pytest.raises(SetupError, match="Hostname mismatch"):
+        await partitions(env | {"SAGA_KAFKA_BOOTSTRAP": misnamed})
+
+
+@pytest.mark.usefixtures("strict_by_default")
+async def test_postgres_trusts_a_private_ca_on_any_python_for_the_right_host(secured):
+    dsn = Path(secured["SAGA_ORDER_DSN_FILE"]).read_text().strip()
+    assert await is_encrypted(dsn)
+    with pytest.raises(SetupError, match="Hostname mismatch"):
+        await is_encrypted(dsn.replace("127.0.0.1", "localhost"))
+
+
+async def test_sslrootcert_system_trusts_the_systems_cas_and_no_other(secured, monkeypatch):
+    ca = secured["SAGA_KAFKA_CA_FILE"]
+    base = Path(secured["SAGA_ORDER_DSN_FILE"]).read_text().partition("?")[0]
+    monkeypatch.setenv("SSL_CERT_FILE", ca)
+    assert await is_encrypted(f"{base}?sslrootcert=system&keepalives=1")
+    monkeypatch.setenv("SSL_CERT_FILE", ca.replace("ca.pem", "other-ca.pem"))
+    with pytest.raises(SetupError, match="certificate verify failed"):
+        await is_encrypted(f"{base}?sslrootcert=system")
 
 
 async def test_a_mistyped_topic_is_reported_and_not_created(secured):
