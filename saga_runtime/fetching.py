@@ -19,6 +19,7 @@ from saga_runtime.records import Record, parse
 
 Positions = Mapping[TopicPartition, int]
 
+_READ_COMMITTED = 1
 _WAIT_MS = 1000
 _PARTITION_BYTES = 1_000_000  # a broker sends a larger batch all the same
 _FETCH_BYTES = 2_000_000
@@ -54,25 +55,32 @@ async def leaders(
 async def fetch(
     consumer: AIOKafkaConsumer, leader: int, positions: Positions
 ) -> dict[TopicPartition, Chunk]:
-    """Waits a second at most. It goes round aiokafka's fetcher, which cannot be shared."""
+    """Waits a second at most. It goes round aiokafka's fetcher, which cannot be shared.
+
+    It stops at an open transaction, short of the partition's end offset. Whoever waits for that
+    offset is right to go on waiting, as committed events may lie behind the transaction.
+    """
     by_number = {partition.partition: partition for partition in positions}
     wanted = [(p.partition, offset, _PARTITION_BYTES) for p, offset in positions.items()]
     # The fetch's limit is spent in this order, so no partition may always come last.
     turn = sum(positions.values()) % len(wanted)
     topic = next(iter(positions)).topic
-    request = FetchRequest(_WAIT_MS, 1, _FETCH_BYTES, 0, [(topic, wanted[turn:] + wanted[:turn])])
+    topics = [(topic, wanted[turn:] + wanted[:turn])]
+    request = FetchRequest(_WAIT_MS, 1, _FETCH_BYTES, _READ_COMMITTED, topics)
     response = await consumer._client.send(leader, request)
     if code := getattr(response, "error_code", 0):
         raise for_code(code)
     chunks = {}
-    for number, code, *_, data in (entry for _, entries in response.topics for entry in entries):
+    for number, code, *rest, data in (entry for _, entries in response.topics for entry in entries):
         partition = by_number[number]
         if code == OffsetOutOfRangeError.errno:
             raise OffsetOutOfRangeError(partition, positions[partition])
         if code:
             raise for_code(code)(partition)
         if data:
-            records, next_offset = parse(data, positions[partition])
+            # The aborted transactions are the only list, whose place depends on the API version.
+            aborted = next((each for each in rest if isinstance(each, list)), ())
+            records, next_offset = parse(data, positions[partition], aborted)
             types = [envelope.header(record.headers, envelope.TYPE) for record in records]
             if next_offset > positions[partition]:
                 chunks[partition] = Chunk(records, types, next_offset, len(data))

@@ -3,6 +3,8 @@
 A broker accepts such batches, and one would otherwise stop its partition for good.
 """
 
+from collections.abc import Sequence
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from aiokafka.errors import CorruptRecordException
@@ -31,8 +33,14 @@ def flaw_in(record: Record) -> str | None:
     return record.flaw if isinstance(record, Record) else None
 
 
-def parse(data: bytes, position: int) -> tuple[list[Record], int]:
-    """The records from `position` on, and the position after them."""
+def parse(
+    data: bytes, position: int, aborted: Sequence[tuple[int, int]]
+) -> tuple[list[Record], int]:
+    """The committed records from `position` on, and the position after them.
+
+    `aborted` holds the producer id and the first offset of each aborted transaction.
+    """
+    transactions = _AbortedTransactions(aborted) if aborted else None
     records: list[Record] = []
     batches, wanted, end = MemoryRecords(data), position, 0
     while batches.has_next():
@@ -41,7 +49,8 @@ def parse(data: bytes, position: int) -> tuple[list[Record], int]:
         if not batch.validate_crc():
             raise CorruptRecordException("a batch was damaged on its way")
         position = max(position, batch.next_offset)
-        if not batch.is_control_batch:
+        is_aborted = transactions and transactions.include(batch)
+        if not (is_aborted or batch.is_control_batch):
             try:
                 records += list(batch)
             except Exception:  # each codec raises its own
@@ -49,6 +58,24 @@ def parse(data: bytes, position: int) -> tuple[list[Record], int]:
     if records and records[0].offset < wanted:  # a broker sends whole batches
         records = [record for record in records if record.offset >= wanted]
     return records, position
+
+
+class _AbortedTransactions:
+    """A broker sends their batches like any others, and leaves it to the reader to skip them."""
+
+    def __init__(self, aborted: Sequence[tuple[int, int]]) -> None:
+        self._coming = sorted(aborted, key=itemgetter(1), reverse=True)
+        self._producers: set[int] = set()
+
+    def include(self, batch: Any) -> bool:
+        """Must see every batch, in order."""
+        if not batch.is_transactional:
+            return False
+        while self._coming and self._coming[-1][1] < batch.next_offset:
+            self._producers.add(self._coming.pop()[0])
+        if batch.is_control_batch:  # the marker that ends this producer's transaction
+            self._producers.discard(batch.producer_id)
+        return batch.producer_id in self._producers
 
 
 def _salvage(raw: bytes) -> list[Record]:
