@@ -7,6 +7,7 @@ import pytest
 
 from saga_runtime.database import Database
 from saga_runtime.errors import OutageError, SetupError
+from tests.faults.postgres_servers import PgBouncer
 from tests.support.system import saga
 
 
@@ -88,3 +89,10 @@ async def test_start_up_takes_libpqs_options_and_stops_at_an_unknown_one(system)
     assert done.code == 2
     assert "SAGA_ORDER_DSN is refused" in done.err
     assert '"keepalive"' in done.err
+
+
+async def test_an_option_that_a_pooler_does_not_know_is_refused(system, tmp_path):
+    async with PgBouncer(system.env, tmp_path, pool_mode="session") as pooler:
+        mistyped = {"SAGA_ORDER_DSN": pooler.env["SAGA_ORDER_DSN"] + "&keepalive=1"}
+        with pytest.raises(SetupError, match="keepalive"):
+            await Database(mistyped, "order").fetch("SELECT")
