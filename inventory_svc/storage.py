@@ -17,6 +17,7 @@ STOCK = Counters(
                          on_hand = on_hand + ({changes} -> sku -> 1)::bigint
         WHERE sku = ANY({keys})
     """,
+    find="SELECT sku FROM stock WHERE sku = ANY({keys})",
 )
 
 _LEVEL = "sku, on_hand, reserved, on_hand - reserved AS available"

@@ -1,13 +1,24 @@
 """Runs rules over rows already loaded, in order and with no I/O, and gathers what to write."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Generic
 
+from events import Event
 from events.envelope import Envelope, event_id
 from saga_runtime.decision import Adjustment, AnyDecision, Call, S
-from saga_runtime.inputs import CallResult, Delivery, Input, Parking, Replay, Request, Timeout
+from saga_runtime.inputs import (
+    CallResult,
+    Deferral,
+    Delivery,
+    Input,
+    Parking,
+    Replay,
+    Request,
+    Resumption,
+    Timeout,
+)
 from saga_runtime.rulebook import Rulebook
 
 _NEVER = datetime.min.replace(tzinfo=UTC)
@@ -29,9 +40,14 @@ class Row(Generic[S]):
     causation_id: str | None = None
     traceparent: str | None = None
     has_parked: bool = False
+    has_deferred: bool = False
     size_bytes: int = 0
     created_at: datetime = _NEVER
     is_assumed: bool = False  # to be new, without a read; the write finds out
+
+    @property
+    def has_waiting_events(self) -> bool:
+        return self.has_parked or self.has_deferred
 
     def awaits(self, result: CallResult) -> bool:
         return self.call == result.call and self.call_version == result.call_version
@@ -65,12 +81,13 @@ class Batch(Generic[S]):
         self.steps: list[tuple[str, str]] = []
         self.outbox: list[Envelope] = []
         self.parked: list[Parking] = []
+        self.deferred: list[Parking] = []
         self.actions: list[tuple[str, ...]] = []
         self.counters: dict[str, tuple[int, int]] = {}  # change in (held, total)
+        self.adjusted: list[tuple[str, Mapping[str, int]]] = []  # each order's units, by counter
+        self.superseded_steps: list[tuple[str, str]] = []
         self.duplicates = 0
-        self.has_history = (
-            False  # whether any stored row was read, rather than taken from the cache
-        )
+        self.has_history = False  # whether any stored row was read, not taken from the cache
         # Set by the write.
         self.outbox_seqs: Sequence[int] = ()
         self.committed_at = _NEVER
@@ -91,17 +108,22 @@ class Batch(Generic[S]):
 
     def _admit(self, item: Input, row: Row[S]) -> bool:
         match item:
-            case Delivery() if item.message.step in row.steps:
+            case Delivery() if _is_duplicate(item.message, row.steps):
                 self.duplicates += 1
                 return False
             case Delivery() if row.has_parked and not isinstance(item, Replay):
                 self._park(Parking(item.order_id, item.record, BEHIND_PARKED))
                 return False
+            case Delivery() if row.has_deferred and not isinstance(item, Replay | Resumption):
+                self._park(Deferral(item.order_id, item.record, BEHIND_PARKED))
+                return False
             case CallResult():
                 change = self.changes.get(item.order_id)
                 return row.awaits(item) and not (change and change.call_changed)
             case Timeout():
-                return row.version == item.version and item.order_id not in self.changes
+                is_unchanged = row.version == item.version and item.order_id not in self.changes
+                # A waiting event may be the very one that the deadline is for.
+                return is_unchanged and not row.has_waiting_events
         return True
 
     def _needs_write(self, item: Input, row: Row[S], decision: AnyDecision[S]) -> bool:
@@ -117,6 +139,8 @@ class Batch(Generic[S]):
         """Records that the item has had its turn, and is the cause of whatever follows."""
         match item:
             case Delivery():
+                if item.message.attempt:  # a verdict can be repeated for months
+                    self._drop_earlier_repeats(item, row)
                 row.steps.add(step := item.message.step)
                 self.steps.append((item.order_id, step))
                 row.causation_id = event_id(item.message)
@@ -135,6 +159,14 @@ class Batch(Generic[S]):
         if self._trace:
             row.traceparent = self._trace(item, row.traceparent)
 
+    def _drop_earlier_repeats(self, item: Delivery, row: Row[S]) -> None:
+        for step in _repeats_of(item.message, row.steps):
+            row.steps.remove(step)
+            if (logged := (item.order_id, step)) in self.steps:  # earlier in this batch
+                self.steps.remove(logged)
+            else:
+                self.superseded_steps.append(logged)
+
     def _carry_out(self, decision: AnyDecision[S], item: Input, row: Row[S]) -> None:
         change = self._change(row)
         row.state = decision.state
@@ -151,6 +183,7 @@ class Batch(Generic[S]):
             change.deadline_changed, change.deadline_s = True, decision.deadline_s
         if decision.adjust:
             self._adjust(decision.adjust)
+            self.adjusted.append((item.order_id, decision.adjust.units))
 
     def _change(self, row: Row[S]) -> Change[S]:
         order_id = row.state.order_id
@@ -167,6 +200,22 @@ class Batch(Generic[S]):
                 self._available[key] += (total_sign - held_sign) * units
 
     def _park(self, parking: Parking) -> None:
-        self.parked.append(parking)
-        if parking.order_id in self.rows:
-            self.rows[parking.order_id].has_parked = True
+        is_deferral = isinstance(parking, Deferral)
+        (self.deferred if is_deferral else self.parked).append(parking)
+        if row := self.rows.get(parking.order_id or ""):
+            row.has_deferred |= is_deferral
+            row.has_parked |= not is_deferral
+
+
+def _is_duplicate(event: Event, steps: set[str]) -> bool:
+    """Only the latest repeat of a step is logged, and it stands for the earlier ones."""
+    if not event.attempt:
+        return event.step in steps
+    return event.attempt <= max(_repeats_of(event, steps).values(), default=0)
+
+
+def _repeats_of(event: Event, steps: set[str]) -> dict[str, int]:
+    """The logged repeats of a repeated event's step, with their attempts."""
+    name = event.step.rpartition("#")[0]
+    parts = {step: step.rpartition("#") for step in steps}
+    return {step: int(n) for step, (its, _, n) in parts.items() if its == name and n.isdecimal()}

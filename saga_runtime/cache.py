@@ -30,7 +30,7 @@ class RowCache(Generic[S]):
 
     def keep(self, rows: Iterable[Row[S]]) -> None:
         for row in rows:
-            if row.version and row.state.is_open and not row.has_parked:
+            if row.version and row.state.is_open and not row.has_waiting_events:
                 self._young[row.state.order_id] = row
                 self._young_bytes += row.size_bytes + _ROW_OVERHEAD_BYTES
         if self._young_bytes > _GENERATION_BYTES:

@@ -11,10 +11,11 @@ from typing import Generic, NoReturn
 import asyncpg
 
 from saga_runtime.batch import Batch
-from saga_runtime.decision import Call, CallContext, S
+from saga_runtime.decision import Call, CallContext, Role, S
 from saga_runtime.errors import describe
 from saga_runtime.health import Pulse, backoff_s
 from saga_runtime.inputs import CallResult
+from saga_runtime.pacing import OrderChangedError, OverloadError, Ticket, current_ticket
 from saga_runtime.store import CALL_LEASE_S, Store
 from saga_runtime.stored import parse_call, parse_state
 from saga_runtime.telemetry import tracer_for
@@ -37,7 +38,8 @@ _CLAIM = f"""
             FROM (SELECT order_id, size_bytes FROM {{table}} WHERE call_due_at <= now()
                   ORDER BY call_due_at LIMIT {_CLAIM_LIMIT} FOR UPDATE SKIP LOCKED) due
         ) sized WHERE so_far <= $1))
-    RETURNING row_to_json(t), call, call_fields, call_version, size_bytes, traceparent, call_tries
+    RETURNING order_id, row_to_json(t) AS state, call, call_fields, call_version, call_tries,
+              size_bytes, traceparent, extract(epoch FROM now() - created_at)::float8 AS age_s
 """
 _POSTPONE = """
     UPDATE {table} SET (call_due_at, call_tries, call_error) = (
@@ -46,6 +48,7 @@ _POSTPONE = """
     WHERE order_id = ANY(ARRAY(
         SELECT order_id FROM {table} WHERE order_id = ANY($2) FOR UPDATE SKIP LOCKED))
       AND call = $1::jsonb -> order_id ->> 'call'
+      AND call_version IS NOT DISTINCT FROM ($1::jsonb -> order_id ->> 'version')::int
 """
 
 
@@ -64,6 +67,7 @@ class _Flight(Generic[S]):
     call_version: int | None
     size_bytes: int
     traceparent: str | None
+    ticket: Ticket
     tries: int = 0
     is_repeat: bool = False
     error: str | None = None
@@ -79,6 +83,7 @@ class Caller(Generic[S]):
         self._writer = writer
         self._perform, self._close = provider.perform, provider.close
         self._tracer = tracer_for(store.rules.service)
+        self._deployment: str | None = None
         self._flights: dict[str, _Flight[S]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._room_bytes = _ROOM_BYTES
@@ -99,9 +104,25 @@ class Caller(Generic[S]):
     def _start_committed(self, batch: Batch[S]) -> None:
         for order_id, change in batch.changes.items():
             row = batch.rows[order_id]
-            if change.call_changed and row.call and not row.call.wait_s:
+            if not row.call:
+                continue
+            if not change.call_changed:
+                flight = self._flights.get(order_id)
+                if flight and flight.call_version == row.call_version:
+                    flight.state = row.state  # a cancelled order may need no turn at all
+                    flight.ticket.send_away(OrderChangedError())
+            elif not row.call.wait_s:
+                age_s = (batch.committed_at - row.created_at).total_seconds()
+                ticket = _ticket(row.state, row.call, age_s)
                 self._start(
-                    _Flight(row.state, row.call, row.call_version, row.size_bytes, row.traceparent)
+                    _Flight(
+                        row.state,
+                        row.call,
+                        row.call_version,
+                        row.size_bytes,
+                        row.traceparent,
+                        ticket,
+                    )
                 )
 
     def _start(self, flight: _Flight[S]) -> None:
@@ -113,11 +134,10 @@ class Caller(Generic[S]):
 
     async def _fly(self, flight: _Flight[S]) -> None:
         order_id = flight.state.order_id
-        request = CallContext(flight.call.key(order_id), flight.is_repeat)
         try:
             async with asyncio.timeout(_CALL_TIMEOUT_S):
                 with self._span(flight):
-                    outcome = await self._perform(flight.call, flight.state, request)
+                    outcome = await self._ask(flight)
             await self._writer.submit(
                 CallResult(order_id, outcome, flight.call, flight.call_version)
             )
@@ -125,13 +145,27 @@ class Caller(Generic[S]):
             flight.error = describe(error)
             flight.tries += 1
             self.pulse.retries += 1
-            self.pulse.log.warning(
-                "outcome unknown", order_id=order_id, call=str(flight.call), cause=flight.error
-            )
+            if not isinstance(error, OverloadError):  # those come by the thousand
+                self.pulse.log.warning(
+                    "outcome unknown", order_id=order_id, call=str(flight.call), cause=flight.error
+                )
         else:
             self._land(flight)
         finally:
             self._room_bytes += flight.size_bytes + _CALL_BYTES
+
+    async def _ask(self, flight: _Flight[S]) -> object:
+        if not self._deployment:
+            [(self._deployment,)] = await self._fetch("SELECT id FROM saga_deployment")
+        key = flight.call.key(flight.state.order_id)
+        deployment = self._deployment if flight.call_version else None
+        current_ticket.set(flight.ticket)
+        while True:
+            request = CallContext(key, flight.is_repeat or flight.ticket.has_had_turn, deployment)
+            try:
+                return await self._perform(flight.call, flight.state, request)
+            except OrderChangedError:
+                continue
 
     def _span(self, flight: _Flight[S]) -> AbstractContextManager[None]:
         if not self._tracer:
@@ -146,34 +180,59 @@ class Caller(Generic[S]):
     async def _sweep(self) -> None:
         await self._postpone()
         claimed = await self._fetch(_CLAIM, self._room_bytes)
-        rules = self._store.rules
-        for stored, call, fields, *rest in claimed:
-            flight = _Flight(parse_state(rules, stored), parse_call(rules, call, fields), *rest)
-            flight.is_repeat = True
-            ours = self._flights.get(flight.state.order_id)
-            if not ours or ours.error or ours.call_version != flight.call_version:
-                self._start(flight)
+        unreadable = {}
+        for row in claimed:
+            try:
+                self._take_over(row)
+            except Exception as error:  # as after a rollback, on a row that newer code wrote
+                cause = f"its row cannot be read: {describe(error)}"
+                self.pulse.log.error("call not made", order_id=row["order_id"], cause=cause)
+                call = row["call"], row["call_version"]
+                unreadable[row["order_id"]] = _next_try(*call, row["call_tries"] + 1, cause)
+        await self._schedule(unreadable)
         self.pulse.beat()
         await asyncio.sleep(0 if len(claimed) == _CLAIM_LIMIT else _SWEEP_S)
+
+    def _take_over(self, row: asyncpg.Record) -> None:
+        state = parse_state(self._store.rules, row["state"])
+        call = parse_call(self._store.rules, row["call"], row["call_fields"])
+        ours, version = self._flights.get(state.order_id), row["call_version"]
+        if not ours or ours.error or (ours.call, ours.call_version) != (call, version):
+            ticket = _ticket(state, call, row["age_s"])
+            flight = _Flight(state, call, version, row["size_bytes"], row["traceparent"], ticket)
+            flight.tries, flight.is_repeat = row["call_tries"], True
+            self._start(flight)
 
     async def _postpone(self) -> None:
         """Renews the lease of each slow call, and schedules the next try of each failed one."""
         slow_since = time.monotonic() - CALL_LEASE_S / 3
         due = [f for f in self._flights.values() if f.error or f.started_at < slow_since]
         failed = [flight for flight in due if flight.error]
-        schedule = {
-            f.state.order_id: {
-                "call": str(f.call),
-                "tries": f.tries,
-                "error": f.error,
-                "delay_s": backoff_s(f.tries, cap_s=_RETRY_CAP_S) if f.error else CALL_LEASE_S,
+        await self._schedule(
+            {
+                f.state.order_id: _next_try(str(f.call), f.call_version, f.tries, f.error)
+                for f in due
             }
-            for f in due
-        }
-        if schedule:
-            await self._fetch(_POSTPONE, json.dumps(schedule), schedule.keys())
+        )
         for flight in failed:
             self._land(flight)
 
+    async def _schedule(self, next_tries: dict[str, dict[str, object]]) -> None:
+        if next_tries:
+            await self._fetch(_POSTPONE, json.dumps(next_tries), next_tries.keys())
+
     async def _fetch(self, sql: str, *args: object) -> list[asyncpg.Record]:
         return await self._store.database.fetch(sql.format(table=self._store.table), *args)
+
+
+def _next_try(call: str, version: int | None, tries: int, error: str | None) -> dict[str, object]:
+    delay_s = backoff_s(tries, cap_s=_RETRY_CAP_S) if error else CALL_LEASE_S
+    return {"call": call, "version": version, "tries": tries, "error": error, "delay_s": delay_s}
+
+
+def _ticket(state: object, call: Call, age_s: float) -> Ticket:
+    """If the state keeps its order's `timeout_s`, lanes favour orders that can still finish."""
+    timeout_s = getattr(state, "timeout_s", None)
+    if timeout_s and call.role in (Role.HOLD, Role.PIVOT):
+        return Ticket(late_at=time.monotonic() - age_s + timeout_s / 2)
+    return Ticket()

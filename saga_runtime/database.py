@@ -1,6 +1,7 @@
 """Connections to one service's database, with every wait bounded and errors sorted by cause."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from typing import Any
@@ -10,59 +11,80 @@ import asyncpg
 from saga_runtime.connecting import TIMEOUT_S as TIMEOUT_S
 from saga_runtime.connecting import Connection as Connection
 from saga_runtime.connecting import Connector
-from saga_runtime.errors import OutageError, SetupError, describe
+from saga_runtime.errors import BlockedError, OutageError, SetupError, describe
 from saga_runtime.settings import Environment
 
 _MAX_CONNECTIONS = 6
+# A statement that waits for one lock keeps its others, and its connection. So it soon gives way.
+_LOCK_WAIT_S = 0.25
 
 # Services only ever look rows up by key. A plan chosen while a table was small would keep its
 # scan as the table grew, so the planner is left no such choice.
 _KEYED_ACCESS = f"""
     SET enable_seqscan = off; SET enable_bitmapscan = off; SET jit = off;
     SET plan_cache_mode = force_generic_plan; SET statement_timeout = '{TIMEOUT_S}s';
-    SET default_transaction_isolation = 'read committed'
+    SET lock_timeout = '{_LOCK_WAIT_S}s'; SET default_transaction_isolation = 'read committed'
 """
-# The statement or its data is at fault. Any other error is the database's, and will pass.
+# The statement or its data is at fault.
 _REJECTIONS = (
     asyncpg.DataError,
     asyncpg.IntegrityConstraintViolationError,
     asyncpg.TransactionRollbackError,
     asyncpg.ProgramLimitExceededError,
 )
+# The server's own troubles, by SQLSTATE: connection, read-only, resources, shutdown, I/O, a bug.
+_SERVER_TROUBLES = ("08", "25", "53", "57", "58", "XX")
 _FAILURES = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError)
 
 
 class Database:
-    """A small pool. A connection is reused only if its last statement ended cleanly."""
+    """A small pool. A connection is reused only if the server answered its last statement."""
 
     def __init__(self, env: Environment, service: str) -> None:
         self.service = service
+        self.lock_wait = f"it waits for a lock in the {service} database"
         self._connector = Connector(env, service)
         self._idle: list[Connection] = []
         self._slots = asyncio.Semaphore(_MAX_CONNECTIONS)
 
     async def fetch(self, sql: str, *args: object) -> list[asyncpg.Record]:
-        """Runs one statement, as its own transaction."""
-        connection = None
+        """Runs one statement, as its own transaction. It is tried again while it meets a lock."""
+        give_up_at = time.monotonic() + TIMEOUT_S
+        while True:
+            try:
+                return await self.fetch_once(sql, *args)
+            except BlockedError:
+                if time.monotonic() >= give_up_at:
+                    raise
+            await asyncio.sleep(_LOCK_WAIT_S)
+
+    async def fetch_once(self, sql: str, *args: object) -> list[asyncpg.Record]:
+        connection, is_reusable = None, False
         try:
             async with asyncio.timeout(TIMEOUT_S + 1), self._slots:
                 connection = self._take_idle() or await self._connector.connect(_KEYED_ACCESS)
                 rows = await connection.fetch(sql, *args)
             self._connector.require_writable(connection)
-        except _REJECTIONS:
-            raise
+            is_reusable = True
+            return rows
+        except asyncpg.LockNotAvailableError:
+            is_reusable = True
+            raise BlockedError(self.lock_wait) from None
+        except asyncpg.QueryCanceledError:
+            is_reusable = True
+            raise BlockedError(f"its statement in the {self.service} database timed out") from None
         except OutageError:
             self.close()
             raise
         except (*_FAILURES, RuntimeError) as error:  # uvloop's, for a socket that has just closed
+            if is_reusable := _is_rejection(error):
+                raise
             self.close()  # the others most likely lead to the same dead or read-only server
             raise self._outage(error) from error
-        else:
-            self._idle.append(connection)
-            connection = None
-            return rows
         finally:
-            if connection:
+            if connection and is_reusable:
+                self._idle.append(connection)
+            elif connection:
                 connection.terminate()
 
     async def fetch_value(self, sql: str, *args: object) -> Any:
@@ -110,3 +132,11 @@ class Database:
                 " check its migrations, and run `saga migrate` for it"
             )
         return OutageError(f"the {self.service} database is unavailable ({describe(error)})")
+
+
+def _is_rejection(error: Exception) -> bool:
+    """A trigger can raise any code, so an error from inside a function counts as well."""
+    if isinstance(error, _REJECTIONS):
+        return True
+    is_from_function = "function" in (getattr(error, "context", None) or "")
+    return is_from_function and not getattr(error, "sqlstate", "").startswith(_SERVER_TROUBLES)

@@ -19,6 +19,14 @@ class OutageError(Exception):
     """A dependency cannot answer now. The same request may succeed later."""
 
 
+class BusyError(OutageError):
+    """The database is up, but cannot take this piece of work now. The message is safe to show."""
+
+
+class BlockedError(BusyError):
+    """A statement waited too long for a lock, or ran too long. It changed nothing."""
+
+
 class SetupError(UserError, OutageError):
     """A dependency refuses what the settings ask of it.
 

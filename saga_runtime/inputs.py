@@ -37,6 +37,10 @@ class Replay(Delivery):
     """A parked event whose turn has come. If it fails, it stays parked as it was."""
 
 
+class Resumption(Delivery):
+    """A deferred event, tried again. If it is still blocked, it stays deferred as it was."""
+
+
 class Action(NamedTuple):
     """What an operator did, for the record."""
 
@@ -92,3 +96,7 @@ class Parking:
     @property
     def size_bytes(self) -> int:
         return len(self.record.value or b"")
+
+
+class Deferral(Parking):
+    """A record whose write is blocked. It is stored likewise, but is retried with no operator."""

@@ -11,6 +11,7 @@ from pydantic_core import to_json
 from saga_runtime.batch import Batch, Change, Row
 from saga_runtime.database import Database
 from saga_runtime.decision import S
+from saga_runtime.errors import describe
 from saga_runtime.inputs import Parking
 from saga_runtime.rulebook import Rulebook
 from saga_runtime.stored import own_fields, parse_call, parse_state
@@ -31,7 +32,8 @@ _READ_ROWS = f"""
                THEN (SELECT row_to_json(t) FROM {{table}} t WHERE order_id = id) END, t.*,
            ARRAY(SELECT step FROM saga_step_log WHERE saga_id = id),
            (SELECT true FROM parked_events p
-            WHERE p.order_id = wanted.id AND resolved_at IS NULL LIMIT 1)
+            WHERE p.order_id = wanted.id AND resolved_at IS NULL LIMIT 1),
+           (SELECT true FROM deferred_events d WHERE d.order_id = wanted.id LIMIT 1)
     FROM unnest($1::text[]) AS wanted (id) LEFT JOIN LATERAL (
         SELECT size_bytes, version, call, call_version, call_fields, causation_id, traceparent,
                created_at
@@ -39,10 +41,14 @@ _READ_ROWS = f"""
     ) t ON true
 """
 _READ_COUNTERS = """
-    UNION ALL SELECT key, NULL, available, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL
+    UNION ALL SELECT key, NULL, available,
+                     NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL
     FROM ({read}) AS counters (key, available)
 """
 _INSERT_STEPS = f"INSERT INTO saga_step_log (saga_id, step) SELECT * FROM {_unnest_lines(2)}"
+_DELETE_STEPS = f"""
+    DELETE FROM saga_step_log WHERE (saga_id, step) IN (SELECT * FROM {_unnest_lines(2)})
+"""
 _INSERT_EVENTS = f"""
     INSERT INTO outbox (id, aggregateid, type, source, payload, causation_id, traceparent)
     SELECT id, key, type, source, payload::json, cause, traceparent
@@ -53,8 +59,7 @@ _INSERT_ACTIONS = """
     INSERT INTO operator_actions (order_id, action, operator, note)
     SELECT * FROM unnest({0}::text[], {1}::text[], {2}::text[], {3}::text[])
 """
-_INSERT_PARKED = """
-    INSERT INTO parked_events
+_INTO_RECORDS = """
         (order_id, cause, topic, partition, kafka_offset, key, value, headers, digest)
     SELECT * FROM unnest({0}::text[], {1}::text[], {2}::text[], {3}::int[], {4}::bigint[],
                          {5}::bytea[], {6}::bytea[], {7}::jsonb[], {8}::bytea[])
@@ -74,6 +79,8 @@ class Counters:
     read: str
     # Applies {changes}, a jsonb object of [change in held, change in total], to {keys}.
     write: str
+    # Selects those of {keys} that have a row, from one table, so that locked rows can be found.
+    find: str
 
 
 class ConflictError(Exception):
@@ -87,7 +94,7 @@ class Store(Generic[S]):
         self.database = database
         self.rules = rules
         self.table = table
-        self._counters = counters
+        self.counters = counters
         self._read_rows = _READ_ROWS.format(table=table)
         self._insert, self._update = _row_statements(table, [f.name for f in fields(rules.state)])
 
@@ -99,44 +106,33 @@ class Store(Generic[S]):
         self, order_ids: Collection[str], counter_keys: Collection[str]
     ) -> tuple[dict[str, Row[S]], dict[str, int]]:
         records = []
-        if counter_keys and self._counters:
-            counters = _READ_COUNTERS.format(read=self._counters.read.format(keys="$2::text[]"))
+        if counter_keys and self.counters:
+            counters = _READ_COUNTERS.format(read=self.counters.read.format(keys="$2::text[]"))
             records = await self.database.fetch(self._read_rows + counters, order_ids, counter_keys)
         elif order_ids:
             records = await self.database.fetch(self._read_rows, order_ids)
         rows, available = {}, {}
-        for (
-            key,
-            state,
-            number,
-            version,
-            *about_call,
-            cause,
-            trace,
-            began,
-            steps,
-            has_parked,
-        ) in records:
+        for key, state, number, version, *stored, steps, has_parked, has_deferred in records:
             if steps is None:
                 available[key] = number
-            elif version is None:
-                rows[key] = Row(self.rules.blank(key), has_parked=bool(has_parked))
+                continue
+            if version is None:
+                row = Row(self.rules.blank(key))
             elif state is None:
                 raise OverflowError("too many large orders to read at once")  # it will be halved
             else:
-                call, call_version, call_fields = about_call
-                rows[key] = Row(
-                    parse_state(self.rules, state),
-                    version,
-                    set(steps),
-                    parse_call(self.rules, call, call_fields) if call else None,
-                    call_version,
-                    cause,
-                    trace,
-                    bool(has_parked),
-                    size_bytes=number,
-                    created_at=began,
-                )
+                row = Row(parse_state(self.rules, state), version, set(steps), size_bytes=number)
+                (
+                    call,
+                    row.call_version,
+                    call_fields,
+                    row.causation_id,
+                    row.traceparent,
+                    row.created_at,
+                ) = stored
+                row.call = parse_call(self.rules, call, call_fields) if call else None
+            row.has_parked, row.has_deferred = bool(has_parked), bool(has_deferred)
+            rows[key] = row
         return rows, available
 
     async def write(self, batch: Batch[S]) -> None:
@@ -154,15 +150,19 @@ class Store(Generic[S]):
             counts.append(statement.add(self._update, _json(changed), changed.keys()))
         if batch.steps:
             statement.add(_INSERT_STEPS, *_lines(batch.steps))
+        if batch.superseded_steps:
+            statement.add(_DELETE_STEPS, *_lines(batch.superseded_steps))
         seqs = "'{}'::bigint[]"
         if batch.outbox:
             seqs = f"ARRAY(SELECT seq FROM {statement.add(_INSERT_EVENTS, *_lines(batch.outbox))})"
         if batch.actions:
             statement.add(_INSERT_ACTIONS, *zip(*batch.actions, strict=True))
-        if batch.parked:
-            statement.add(_INSERT_PARKED, *zip(*map(_parked, batch.parked), strict=True))
-        if batch.counters and self._counters:
-            sql = self._counters.write.format(changes="{0}::jsonb", keys="{1}::text[]")
+        for table, records in ("parked_events", batch.parked), ("deferred_events", batch.deferred):
+            if records:
+                columns = zip(*map(_parked, records), strict=True)
+                statement.add(f"INSERT INTO {table} {_INTO_RECORDS}", *columns)
+        if batch.counters and self.counters:
+            sql = self.counters.write.format(changes="{0}::jsonb", keys="{1}::text[]")
             statement.add(sql, _json(batch.counters), batch.counters.keys())
         if not statement.parts:
             return
@@ -172,12 +172,12 @@ class Store(Generic[S]):
         check = f"SELECT saga_require_current({written}, ${len(statement.args) + 1}), now(), {seqs}"
         sql = f"WITH {', '.join(statement.parts)} {check}"
         try:
-            [result] = await self.database.fetch(sql, *statement.args, len(batch.changes))
+            [result] = await self.database.fetch_once(sql, *statement.args, len(batch.changes))
         except asyncpg.TransactionRollbackError as error:
-            raise ConflictError from error
+            raise ConflictError(describe(error)) from error
         except asyncpg.CheckViolationError as error:
             if error.constraint_name == "not_overdrawn":
-                raise ConflictError from error
+                raise ConflictError(describe(error)) from error
             raise
         _, batch.committed_at, batch.outbox_seqs = result
         for order_id, change in batch.changes.items():

@@ -27,24 +27,18 @@ class Tracer:
         self._provider = TracerProvider(resource=resource, shutdown_on_exit=False)
         self._provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
         self._tracer = self._provider.get_tracer("saga_runtime")
-        self._open: list[Span] = []
 
-    def begin_batch(self) -> None:
-        """The spans of a batch that did not commit are dropped, as nothing of it happened."""
-        self._open = []
+    def turn(self, spans: list[Span], item: Input, parent: str | None) -> str:
+        """Adds the span of one rule to `spans`, and gives the context that its effects carry.
 
-    def turn(self, item: Input, parent: str | None) -> str:
-        """Starts the span of one rule, and gives the context that its effects carry."""
+        The spans of a batch that does not commit are never ended, as nothing of it happened.
+        """
         kinds = {Delivery: SpanKind.CONSUMER, Request: SpanKind.SERVER}
         name = f"process {type(item.message).__name__}"
         span = self._start(name, item.order_id, parent, kinds.get(type(item), SpanKind.INTERNAL))
-        self._open.append(span)
+        spans.append(span)
         _W3C.inject(carrier := dict[str, str](), trace.set_span_in_context(span))
         return carrier[TRACEPARENT]
-
-    def end_batch(self) -> None:
-        for span in self._open:
-            span.end()
 
     @contextmanager
     def calling(self, call: Call, order_id: str, parent: str | None) -> Iterator[None]:

@@ -1,20 +1,22 @@
 """Chores that no order waits for."""
 
 import asyncio
-from typing import Generic, NoReturn
+from typing import Generic
 
 from pydantic import Field
 
 from saga_runtime.database import Database
 from saga_runtime.decision import S
+from saga_runtime.deferred import DeferredEvents
 from saga_runtime.health import Pulse
 from saga_runtime.parking import ParkedEvents
 from saga_runtime.settings import Environment, Settings
+from saga_runtime.tasks import together
 
 _EVERY_S = 5
 _PRUNE_ROWS = 2000
 # A row's state turns an old event away as well as the log does. It would answer a repeated verdict
-# again, though, so those few steps are kept.
+# again, though, so the latest repeat of each is kept.
 _PRUNE = f"""
     WITH pruned AS (
         DELETE FROM saga_step_log WHERE ctid = ANY(ARRAY(
@@ -37,8 +39,11 @@ class Upkeep(Generic[S]):
         self._database = database
         self._parked = parked
 
-    async def run(self) -> NoReturn:
-        await self.pulse.keep_running(self._turn)
+    async def run(self) -> None:
+        await together(
+            self.pulse.keep_running(self._turn),
+            DeferredEvents(self._parked.store, self._parked.writer).run(),
+        )
 
     async def _turn(self) -> None:
         await self._parked.release_stranded()

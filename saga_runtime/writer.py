@@ -1,103 +1,156 @@
 """The one path to the database: whatever is waiting becomes a batch, and commits together."""
 
 import asyncio
-from collections import deque
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import count
-from typing import Generic, NoReturn
+from typing import Any, Generic, NoReturn
 
 from saga_runtime.batch import Batch, Row
 from saga_runtime.cache import RowCache
+from saga_runtime.database import TIMEOUT_S
 from saga_runtime.decision import S
-from saga_runtime.errors import OutageError, describe
-from saga_runtime.health import Pulse
-from saga_runtime.inputs import CallResult, Delivery, Input, Parking, Replay, Request
-from saga_runtime.store import MAX_BATCH_BYTES, ConflictError, Store
+from saga_runtime.errors import BlockedError, BusyError, OutageError
+from saga_runtime.health import Pulse, backoff_s
+from saga_runtime.inputs import CallResult, Delivery, Input, Parking, Request, Resumption, Timeout
+from saga_runtime.locks import Locks
+from saga_runtime.queueing import Entry, Queue, given_up, without_blocked, without_requests
+from saga_runtime.store import ConflictError, Store
+from saga_runtime.tasks import together
 from saga_runtime.telemetry import tracer_for
 
-MAX_BATCH = 1000
-_TRIES_BEFORE_PARKING = 3
+_FAULTS_BEFORE_PARKING = 3
+# Each conflict means that another replica committed first, which does not happen so often running.
+_CONFLICTS_BEFORE_SPLITTING = 4
+_CONFLICTS_BEFORE_PARKING = 20
 
 
-@dataclass(slots=True)
-class _Entry(Generic[S]):
-    item: Input | Parking
-    done: asyncio.Future[S | None] | None = None
+class _WriteBlockedError(Exception):
+    def __init__(self, order_ids: set[str], cause: str) -> None:
+        self.order_ids = order_ids  # empty if it is not known whose write it is
+        self.cause = cause
 
 
 class Writer(Generic[S]):
+    """Items that were blocked are retried from a second queue, where they hold up no others."""
+
     def __init__(self, store: Store[S]) -> None:
-        self.pulse = Pulse(store.rules.service, "writer")
+        service = store.rules.service
+        self.pulse = Pulse(service, "writer")
         self.on_commit: list[Callable[[Batch[S]], None]] = []
         self._store = store
-        self._tracer = tracer_for(store.rules.service)
+        self._tracer = tracer_for(service)
         self._cache = RowCache[S]()
-        self._queue: deque[_Entry[S]] = deque()
-        self._has_work = asyncio.Event()
+        self._locks = Locks(store)
+        self._queue = Queue[S](self.pulse)
+        self._retries = Queue[S](Pulse(service, "writer's retries"))
 
     async def submit(self, item: Input) -> S:
         """The order's state once `item` is durable. Only a request gives up in an outage."""
-        state = await self._enqueue([item])
+        if isinstance(item, Request) and self._queue.is_full:
+            raise BusyError("too many requests are waiting to be written")
+        try:
+            state = await self._queue.add([item])
+        except BlockedError:
+            if isinstance(item, Timeout):  # it falls due again
+                raise
+            state = await self._retry(item)
         assert state is not None
         return state
 
     async def deliver(self, items: Sequence[Delivery | Parking]) -> None:
-        """Returns when every item has been applied or parked."""
+        """Returns when every item has been applied, deferred or parked."""
         if items:
-            await self._enqueue(items)
+            await self._queue.add(items)
+
+    async def resume(self, item: Resumption | Parking) -> None:
+        """Applies or parks a deferred event, or raises `BlockedError`."""
+        await self._retries.add([item])
 
     def forget_rows(self) -> None:
         self._cache = RowCache()
 
-    async def run(self) -> NoReturn:
+    async def run(self) -> None:
+        await together(self._serve(self._queue), self._serve(self._retries))
+
+    async def _retry(self, item: Input) -> S | None:
+        """A provider's answer waits for as long as the lock lasts; a client for a few seconds."""
+        give_up_at = time.monotonic() + TIMEOUT_S
+        tries = 0
         while True:
-            while not self._queue:
-                self._has_work.clear()
-                self.pulse.rest()
-                await self._has_work.wait()
-            self.pulse.work()
-            await self._settle(self._next_batch())
+            await asyncio.sleep(backoff_s(tries := tries + 1, cap_s=1))
+            try:
+                return await self._retries.add([item])
+            except BlockedError:
+                if not isinstance(item, CallResult) and time.monotonic() > give_up_at:
+                    raise
 
-    def _enqueue(self, items: Iterable[Input | Parking]) -> asyncio.Future[S | None]:
-        self._queue.extend(map(_Entry, items))
-        done = self._queue[-1].done = asyncio.get_running_loop().create_future()
-        self._has_work.set()
-        return done
+    async def _serve(self, queue: Queue[S]) -> NoReturn:
+        while True:
+            await self._settle(queue, await queue.next_batch())
 
-    def _next_batch(self) -> list[_Entry[S]]:
-        entries: list[_Entry[S]] = []
-        size_bytes = 0
-        while self._queue and len(entries) < MAX_BATCH and size_bytes < MAX_BATCH_BYTES:
-            entries.append(entry := self._queue.popleft())
-            size_bytes += entry.item.size_bytes
-        return entries
+    async def _settle(self, queue: Queue[S], entries: list[Entry[S]]) -> None:
+        """Outages are retried for ever. Any other error splits the batch, to find its item.
 
-    async def _settle(self, entries: list[_Entry[S]]) -> None:
-        """Errors are sorted by cause, not by count: only a fault in an item ever gives it up."""
-        faults = 0
+        That item is set aside if it is only blocked, and given up if it is at fault.
+        """
+        faults = conflicts = 0
         for tries in count():
             if not entries:
-                break
+                return
+            is_alone = len(entries) == 1
             try:
                 batch = await self._commit([entry.item for entry in entries], may_assume=not tries)
-            except ConflictError:
-                continue
+            except _WriteBlockedError as blocked:
+                if blocked.order_ids or is_alone:
+                    order_ids = blocked.order_ids or [entries[0].item.order_id]
+                    entries = without_blocked(entries, order_ids, blocked.cause)
+                    continue
             except OutageError as outage:
-                entries = _refuse_requests(entries, outage)
-                self._queue = deque(_refuse_requests(self._queue, outage))
-                await self.pulse.back_off(outage)
+                entries = without_requests(entries, outage)
+                queue.refuse_requests(outage)
+                await queue.pulse.back_off(outage)
+                continue
+            except ConflictError as conflict:
+                if (conflicts := conflicts + 1) >= _CONFLICTS_BEFORE_PARKING:
+                    entries, conflicts = given_up(entries[0], conflict), 0
+                if is_alone or conflicts < _CONFLICTS_BEFORE_SPLITTING:
+                    continue
             except Exception as fault:
-                if half := len(entries) // 2:
-                    await self._settle(entries[:half])
-                    entries = entries[half:]
-                elif (faults := faults + 1) >= _TRIES_BEFORE_PARKING:
-                    entries = _give_up(entries[0], fault)
+                if is_alone:
+                    if (faults := faults + 1) >= _FAULTS_BEFORE_PARKING:
+                        entries, faults = given_up(entries[0], fault), 0
+                    continue
             else:
-                return self._announce(batch, entries)
-        return None
+                queue.pulse.beat()
+                self._announce(batch, entries)
+                return
+            half = len(entries) // 2
+            await self._settle(queue, entries[:half])
+            entries, conflicts = entries[half:], 0
 
     async def _commit(self, items: list[Input | Parking], may_assume: bool) -> Batch[S]:
+        spans: list[Any] = []
+        rows, available, has_history = await self._load(items, may_assume)
+        trace = partial(self._tracer.turn, spans) if self._tracer else None
+        batch = Batch(self._store.rules, rows, available, trace)
+        batch.has_history = has_history
+        for item in items:
+            batch.apply(item)
+        if any(
+            not rows[key].version and rows[key].is_assumed for key in rows.keys() - batch.changes
+        ):
+            raise ConflictError  # with no write, the assumption would go unchecked
+        await self._write(batch)
+        for span in spans:
+            span.end()
+        return batch
+
+    async def _load(
+        self, items: list[Input | Parking], may_assume: bool
+    ) -> tuple[dict[str, Row[S]], dict[str, int], bool]:
+        """The items' rows and counters, and whether any stored row had to be read."""
         rules = self._store.rules
         rows: dict[str, Row[S]] = {}
         unread: set[str] = set()
@@ -114,21 +167,17 @@ class Writer(Generic[S]):
                 unread.add(item.order_id)
             counter_keys.update(rules.counters_for(item.message))
         fresh, available = await self._store.read(unread, counter_keys)
-        if self._tracer:
-            self._tracer.begin_batch()
-        batch = Batch(rules, rows | fresh, available, self._tracer.turn if self._tracer else None)
-        batch.has_history = any(row.version for row in fresh.values())
-        for item in items:
-            batch.apply(item)
-        if any(not row.version and key not in batch.changes for key, row in rows.items()):
-            raise ConflictError  # with no write, the assumption would go unchecked
-        await self._store.write(batch)
-        return batch
+        return rows | fresh, available, any(row.version for row in fresh.values())
 
-    def _announce(self, batch: Batch[S], entries: list[_Entry[S]]) -> None:
-        self.pulse.beat()
-        if self._tracer:
-            self._tracer.end_batch()
+    async def _write(self, batch: Batch[S]) -> None:
+        if order_ids := await self._locks.still_blocked(batch):
+            raise _WriteBlockedError(order_ids, self._store.database.lock_wait)
+        try:
+            await self._store.write(batch)
+        except BlockedError as error:
+            raise _WriteBlockedError(await self._locks.blocked(batch), str(error)) from None
+
+    def _announce(self, batch: Batch[S], entries: list[Entry[S]]) -> None:
         self._cache.keep(batch.rows.values())
         for listener in self.on_commit:
             listener(batch)
@@ -138,33 +187,5 @@ class Writer(Generic[S]):
 
 
 def _can_use_cached(item: Input, row: Row[S]) -> bool:
-    """Only if a stale row would be found out, which takes a write."""
+    """A cached row is safe only for an input that writes it, as the write checks its version."""
     return isinstance(item, Delivery) or (isinstance(item, CallResult) and row.awaits(item))
-
-
-def _refuse_requests(entries: Iterable[_Entry[S]], outage: OutageError) -> list[_Entry[S]]:
-    kept = []
-    for entry in entries:
-        if isinstance(entry.item, Request | Replay):
-            _fail(entry, OutageError(*outage.args))
-        else:
-            kept.append(entry)
-    return kept
-
-
-def _give_up(entry: _Entry[S], fault: Exception) -> list[_Entry[S]]:
-    """An event is parked; the others go back to whoever submitted them."""
-    match entry.item:
-        case Parking():
-            raise fault
-        case Replay():
-            pass
-        case Delivery(order_id=order_id, record=record):
-            return [_Entry(Parking(order_id, record, describe(fault)), entry.done)]
-    _fail(entry, fault)
-    return []
-
-
-def _fail(entry: _Entry[S], error: Exception) -> None:
-    if entry.done and not entry.done.done():
-        entry.done.set_exception(error)

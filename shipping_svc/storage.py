@@ -26,6 +26,7 @@ def daily_slots(capacity: int) -> Counters:
             ON CONFLICT (day) DO UPDATE SET booked = courier_days.booked + excluded.booked,
                 capacity = greatest(excluded.capacity, courier_days.booked)
         """,
+        find="SELECT to_char(day, 'YYYY-MM-DD') FROM courier_days WHERE day = ANY({keys}::date[])",
     )
 
 

@@ -34,7 +34,7 @@ def list_items(
     limit: Annotated[int, typer.Option(min=1, help="For each service, oldest first.")] = 100,
     as_json: Annotated[bool, typer.Option("--json", help="Print a JSON list.")] = False,
 ) -> None:
-    """List parked events, escalations, failing provider calls and events that Kafka refuses."""
+    """List parked and blocked events, escalations, failing calls, and what Kafka refuses."""
     items, is_whole = asyncio.run(_everything(limit))
     if as_json:
         print(to_json(items, indent=2, ensure_ascii=True).decode())
@@ -120,6 +120,7 @@ def _table(items: Sequence[Item]) -> Table:
         table.add_column(heading, overflow="fold")
     for item in items:
         cause = item.cause + (f" ({item.followers} more behind it)" if item.followers else "")
+        cause += "; its order's deadline has passed, and waits for it" * item.holds_deadline
         cells = (item.id, item.kind, item.order_id or "", f"{item.since:%Y-%m-%d %H:%M:%S}", cause)
         table.add_row(*(Text(printable(cell, limit=600)) for cell in cells))
     return table

@@ -37,6 +37,9 @@ _HELD_UP = """
     UNION ALL
     SELECT 'parked', order_id, id, NULL, NULL, parked_at, cause
     FROM parked_events WHERE order_id = ANY($1) AND resolved_at IS NULL
+    UNION ALL
+    SELECT 'deferred', order_id, id, NULL, NULL, deferred_at, cause
+    FROM deferred_events WHERE order_id = ANY($1)
     ORDER BY id
 """
 # The events that a row's status proves were written to its outbox.
@@ -78,12 +81,13 @@ _PROVES: dict[str, dict[str, tuple[str, ...]]] = {
 
 @dataclass
 class Evidence:
-    """One order's. The first three are by service."""
+    """One order's. The first four are by service."""
 
     order_id: str
     rows: dict[str, Record] = field(default_factory=dict)
     unsent: dict[str, list[Record]] = field(default_factory=dict)
     parked: dict[str, Record] = field(default_factory=dict)  # the first in line
+    deferred: dict[str, Record] = field(default_factory=dict)  # likewise
     # When each step was decided: `StockReserved`, or `payment.StepSkipped` if it is signed.
     steps: dict[str, datetime] = field(default_factory=dict)
     approvers: Sequence[str] = ()
@@ -132,10 +136,12 @@ async def gather_evidence(
         for row in rows:
             _enter(found[row["order_id"]], service, row)
         for row in held_up:
+            evidence = found[row["order_id"]]
             if row["kind"] == "unsent":
-                found[row["order_id"]].unsent.setdefault(service, []).append(row)
+                evidence.unsent.setdefault(service, []).append(row)
             else:
-                found[row["order_id"]].parked.setdefault(service, row)
+                firsts = evidence.parked if row["kind"] == "parked" else evidence.deferred
+                firsts.setdefault(service, row)
 
     await asyncio.gather(*map(read, SERVICES))
     return list(found.values()), unreadable

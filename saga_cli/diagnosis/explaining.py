@@ -12,7 +12,7 @@ from saga_cli.diagnosis.owing import Debt, debts
 from saga_cli.diagnosis.vitals import Vitals
 from saga_runtime.settings import SERVICES
 
-Cause = Literal["unsent", "lag", "parked", "provider", "down"]
+Cause = Literal["unsent", "lag", "parked", "locked", "provider", "down"]
 Money = Literal["none", "held", "unsettled", "charged", "refunded", "released"]
 
 _REFUSED = ("VOID_FAILED", "REFUND_FAILED", "DISPATCH_FAILED")
@@ -48,6 +48,8 @@ def explain(evidence: Evidence, around: Surroundings) -> Waiting | None:
     owed = debts(evidence.steps, evidence.approvers) or [
         Debt("order", last.rpartition(".")[2], last)
     ]
+    if "order" in evidence.parked:  # whoever else is late, the order cannot end or time out
+        owed = [owed[0]._replace(service="order")]
     reasons = [_why(debt, evidence, around) for debt in owed]
     return min(reasons, key=lambda reason: reason.cause == "lag")
 
@@ -74,7 +76,8 @@ def _why(debt: Debt, evidence: Evidence, around: Surroundings) -> Waiting:
     since = evidence.steps[after]
     if parked := evidence.parked.get(service):
         command = f"saga parked show {service}#{parked['id']}"
-        return _waiting(service, event, parked["since"], "parked", parked["cause"], command)
+        detail = parked["cause"] + "; the order's deadline waits behind it" * (service == "order")
+        return _waiting(service, event, parked["since"], "parked", detail, command)
     if service in around.unreadable and not (
         vitals and vitals.is_up and not vitals.stalls and not vitals.lag
     ):
@@ -82,6 +85,8 @@ def _why(debt: Debt, evidence: Evidence, around: Surroundings) -> Waiting:
     if vitals and not vitals.is_up:
         command = f"saga run {service if service in SERVICES else 'IMPORT_PATH'}"
         return _waiting(service, event, since, "down", "no replica is running", command)
+    if deferred := evidence.deferred.get(service):
+        return _waiting(service, event, since, "locked", deferred["cause"], "saga parked list")
     if row and (row["call"] or row["status"] in _REFUSED):
         call = (row["call"] or "").partition("#")[0]
         if row["status"] == "REQUIRES_ACTION":

@@ -9,6 +9,7 @@ CAUSES = {
     "unsent": "unsent in its outbox",
     "lag": "behind consumer lag",
     "parked": "parked",
+    "locked": "blocked in its database",
     "provider": "waiting on its provider",
     "down": "the service is down",
 }

@@ -15,12 +15,21 @@ from saga_runtime.errors import UserError
 from saga_runtime.parking import Parked
 from saga_runtime.settings import Environment, require_service
 
+# Any shorter wait for a lock is everyday contention.
+_LOCKED_AFTER_S = 5
 _ITEMS = f"""
-    SELECT * FROM (
+    SELECT *, kind IN ('parked', 'locked') AND EXISTS (
+        SELECT FROM saga_state WHERE order_id = items.order_id AND deadline_at <= now()
+    ) AS holds_deadline FROM (
         SELECT 'parked' AS kind, min(id) AS number, order_id, min(parked_at) AS since,
                (array_agg(cause ORDER BY id))[1] AS cause, count(*) - 1 AS followers
         FROM parked_events WHERE resolved_at IS NULL
         GROUP BY order_id, CASE WHEN order_id IS NULL THEN id END
+        UNION ALL
+        SELECT 'locked', NULL, order_id, min(deferred_at), (array_agg(cause ORDER BY id))[1],
+               count(*) - 1
+        FROM deferred_events GROUP BY order_id
+        HAVING min(deferred_at) < now() - interval '{_LOCKED_AFTER_S} s'
         UNION ALL
         SELECT 'escalated', NULL, order_id, escalated_at, escalation, 0
         FROM saga_state WHERE escalation IS NOT NULL
@@ -60,11 +69,12 @@ class Ref(NamedTuple):
 class Item(BaseModel):
     id: str
     service: str
-    kind: Literal["parked", "escalated", "provider", "unsent"]
+    kind: Literal["parked", "locked", "escalated", "provider", "unsent"]
     order_id: str | None
     since: datetime
     cause: str
     followers: int
+    holds_deadline: bool  # the order's deadline has passed, and waits behind this
 
 
 async def read_items(

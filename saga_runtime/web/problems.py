@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
 from events.values import PRINTABLE, printable
-from saga_runtime.errors import OutageError, RefusedError
+from saga_runtime.errors import BusyError, OutageError, RefusedError
 
 MEDIA_TYPE = "application/problem+json"
 _MAX_ERRORS = 20
@@ -44,8 +44,9 @@ def answer_errors_with_problems(app: FastAPI) -> None:
         return _problem(409, str(error))
 
     @app.exception_handler(OutageError)
-    async def unavailable(*_: object) -> Response:
-        detail = "the database is unavailable; it is safe to send the same request again"
+    async def unavailable(_: Request, error: OutageError) -> Response:
+        cause = str(error) if isinstance(error, BusyError) else "the database is unavailable"
+        detail = f"{cause}; it is safe to send the same request again"
         return _problem(503, detail, headers={"Retry-After": "1"})
 
     @app.exception_handler(Exception)

@@ -134,16 +134,15 @@ async def test_a_provider_call_that_outlasts_the_poll_interval_disturbs_nothing(
 
 
 @pytest.mark.slow
-async def test_a_batch_waiting_on_a_row_lock_at_sigterm_is_redelivered_and_applied_once(own):
+async def test_events_waiting_on_a_row_lock_at_sigterm_are_applied_once_after_a_restart(own):
     _, inventory = await asyncio.gather(
         own.fleet.run(*all_but("inventory")), own.fleet.run("inventory")
     )
     sku = await own.stocked(STOCK)
-    waiting = "SELECT pid FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND usename = user"
     async with Database(own.env, "inventory").session() as holder, holder.transaction():
         await holder.execute("SELECT FROM stock FOR UPDATE")
         order_ids = await place(own, sku, 20)
-        await until(lambda: own.sql("inventory", waiting))
+        await until(lambda: own.sql("inventory", "SELECT FROM deferred_events"))
         with timed("exit on SIGTERM while waiting on a row lock"):
             await inventory.stop()
         assert inventory.returncode == 0
@@ -160,7 +159,7 @@ async def test_a_replica_stuck_past_the_poll_interval_gives_up_its_partitions_an
     await own.run_all()
     sku = await own.stocked(STOCK)
     async with Database(own.env, "inventory").session() as holder, holder.transaction():
-        await holder.execute("SELECT FROM stock FOR UPDATE")
+        await holder.execute("LOCK TABLE stock")
         order_ids = await place(own, sku, 20)
         await until(has_left)
     with timed("orders flowed after a stuck replica was freed"):

@@ -1,4 +1,4 @@
-"""An order is made to stick in each of the five ways, and `saga trace` says which."""
+"""An order is made to stick in each of the six ways, and `saga trace` says which."""
 
 import asyncio
 import json
@@ -45,11 +45,21 @@ async def test_lag(system):
     await system.run_all()
     sku = await system.stocked()
     async with Database(system.env, "inventory").session() as blocker, blocker.transaction():
-        await blocker.execute("SELECT FROM stock FOR UPDATE")
+        await blocker.execute("LOCK TABLE stock")
         order = await system.client.place(body(sku))
         trace = await sticks(system, order, "inventory", "StockReserved", "lag")
     assert trace["waiting"]["detail"] == "its lag is 1"
     assert trace["waiting"]["since"] == trace["events"][0]["time"]
+
+
+async def test_locked(system):
+    await system.run_all()
+    sku = await system.stocked()
+    async with Database(system.env, "inventory").session() as blocker, blocker.transaction():
+        await blocker.execute("SELECT FROM stock FOR UPDATE")
+        order = await system.client.place(body(sku))
+        trace = await sticks(system, order, "inventory", "StockReserved", "locked")
+    assert trace["waiting"]["detail"] == "it waits for a lock in the inventory database"
 
 
 async def test_parked(system):

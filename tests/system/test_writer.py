@@ -1,7 +1,6 @@
 """The batch's one write, with two writers in this process standing for two replicas."""
 
 import asyncio
-from contextlib import asynccontextmanager
 
 import pytest
 
@@ -11,29 +10,13 @@ from inventory_svc.rules import rules as inventory
 from order_svc.rules import rules as order_rules
 from order_svc.state import Cancel, Place
 from saga_runtime.batch import BEHIND_PARKED, Batch
-from saga_runtime.database import Database
-from saga_runtime.inputs import Delivery, RawRecord, Request
-from saga_runtime.store import ConflictError, Store
-from saga_runtime.writer import Writer
+from saga_runtime.inputs import Request
+from saga_runtime.store import ConflictError
 from tests.support.orders import body, created
+from tests.support.replicas import delivery, replica
 
 CAPTURED = PaymentCaptured(order_id="A", amount_minor=7000, currency="USD")
 PLACE = Request("A", Place(created(body(order_id="A")), "fingerprint"))
-
-
-def delivery(event, offset=0):
-    return Delivery(event.order_id, event, RawRecord("topic", 0, offset, b"", b"", [("k", None)]))
-
-
-@asynccontextmanager
-async def replica(system, rules=order_rules, table="orders", counters=None):
-    store = Store(Database(system.env, rules.service), rules, table, counters)
-    running = asyncio.create_task((writer := Writer(store)).run())
-    try:
-        yield writer, store
-    finally:
-        running.cancel()
-        store.database.close()
 
 
 async def outbox(system, service="order"):

@@ -1,0 +1,25 @@
+"""A service's writer in the test's own process, standing for one replica."""
+
+import asyncio
+from contextlib import asynccontextmanager
+
+from order_svc.rules import rules as order_rules
+from saga_runtime.database import Database
+from saga_runtime.inputs import Delivery, RawRecord
+from saga_runtime.store import Store
+from saga_runtime.writer import Writer
+
+
+def delivery(event, offset=0):
+    return Delivery(event.order_id, event, RawRecord("topic", 0, offset, b"", b"", [("k", None)]))
+
+
+@asynccontextmanager
+async def replica(system, rules=order_rules, table="orders", counters=None):
+    store = Store(Database(system.env, rules.service), rules, table, counters)
+    running = asyncio.create_task((writer := Writer(store)).run())
+    try:
+        yield writer, store
+    finally:
+        running.cancel()
+        store.database.close()
