@@ -46,7 +46,6 @@ rules = Rulebook("payment", Payment)
 Closing = PaymentDeclined | PaymentVoided | PaymentRefunded | StepSkipped
 _FIRST_UNDO_RETRY_S = 60
 _UNDO_RETRY_CAP_S = 6 * 60 * 60
-_STALLED = "the gateway keeps failing"
 _STALLED_POLL_S = 10
 
 
@@ -75,9 +74,9 @@ def authorize(_: StockReserved, payment: Payment) -> Decision[Payment, Authorize
 def authorization_pending(
     result: AuthorizationPending, payment: Payment
 ) -> Decision[Payment, Authorize | Void]:
-    payment = replace(_moving(payment), reference=payment.reference or result.reference)
+    payment = replace(payment.without_stall(), reference=payment.reference or result.reference)
     if payment.unwinding:  # a void is final, so a request that lands late can hold nothing
-        return _void(_after_authorizing(payment))
+        return _void(payment.after_authorizing())
     status = Status.REQUIRES_ACTION if result.client_secret else Status.AUTHORIZING
     payment = replace(payment, status=status, client_secret=result.client_secret)
     return Decision(payment, Authorize(payment.authorize_attempt, result.wait_s))
@@ -91,7 +90,7 @@ def replace_intent(
         return _fail(payment, "the gateway failed to confirm the payment")
     if result.reference == payment.reference:
         payment = replace(
-            _after_authorizing(payment),
+            payment.after_authorizing(),
             status=Status.AUTHORIZING,
             reference=None,
             replaced_intents=payment.replaced_intents + 1,
@@ -102,7 +101,7 @@ def replace_intent(
 @rules.on()
 def authorized(result: Authorized, payment: Payment) -> Decision[Payment, PaymentAuthorized | Void]:
     reference = payment.reference or result.reference
-    payment = replace(_after_authorizing(payment), status=Status.AUTHORIZED, reference=reference)
+    payment = replace(payment.after_authorizing(), status=Status.AUTHORIZED, reference=reference)
     if payment.unwinding:
         return _void(payment)
     event = PaymentAuthorized(
@@ -116,7 +115,7 @@ def declined(result: Declined, payment: Payment) -> Decision[Payment, PaymentDec
     if payment.reference and payment.reference != result.reference:  # it may still hold money
         return _fail(payment, result.reason)
     why = Unwinding(failed_step="payment", reason=result.reason)
-    payment = replace(_after_authorizing(payment), status=Status.DECLINED, unwinding=why)
+    payment = replace(payment.after_authorizing(), status=Status.DECLINED, unwinding=why)
     return Decision(payment, PaymentDeclined(order_id=payment.order_id, unwinding=why))
 
 
@@ -142,7 +141,7 @@ def captured(_: Captured, payment: Payment) -> Decision[Payment, PaymentCaptured
         order_id=payment.order_id, amount_minor=payment.amount_minor, currency=payment.currency
     )
     if payment.unwinding:  # the order was cancelled while the capture was in flight
-        return Decision(replace(_moving(payment), status=Status.REFUNDING), event, Refund())
+        return Decision(replace(payment.without_stall(), status=Status.REFUNDING), event, Refund())
     return Decision(replace(payment, status=Status.CHARGED, escalation=None), event)
 
 
@@ -150,7 +149,7 @@ def captured(_: Captured, payment: Payment) -> Decision[Payment, PaymentCaptured
 def capture_refused(
     result: CaptureRefused, payment: Payment
 ) -> Decision[Payment, PaymentCaptureFailed | Void]:
-    payment = _moving(payment)
+    payment = payment.without_stall()
     if payment.unwinding:
         return _void(payment)
     why = Unwinding(failed_step="payment", reason=result.reason)
@@ -194,15 +193,14 @@ def undone(_: Undone, payment: Payment) -> Decision[Payment, Closing]:
 @rules.on()
 def undo_pending(result: UndoPending, payment: Payment) -> Decision[Payment, Void | Refund]:
     call = Void if payment.status is Status.VOIDING else Refund
-    return Decision(_moving(payment), call(payment.undo_attempt, result.wait_s))
+    return Decision(payment.without_stall(), call(payment.undo_attempt, result.wait_s))
 
 
 @rules.on()
 def escalate_stall(
     result: Stalled, payment: Payment
 ) -> Decision[Payment, Authorize | Capture | Void | Refund]:
-    causes = _moving(payment).escalation, f"{_STALLED}: {result.cause}"
-    payment = replace(payment, escalation="; ".join(filter(None, causes)))
+    payment = payment.with_stall(result.cause)
     match payment.status:
         case Status.CAPTURING:
             return Decision(payment, Capture(wait_s=_STALLED_POLL_S))
@@ -263,21 +261,9 @@ def _capture_when_ready(payment: Payment) -> Decision[Payment, Capture]:
     return Decision(payment)
 
 
-def _moving(payment: Payment) -> Payment:
-    """Clears a stall's escalation, and leaves any other."""
-    if not payment.escalation:
-        return payment
-    other = payment.escalation.partition(_STALLED)[0].removesuffix("; ")
-    return replace(payment, escalation=other or None)
-
-
-def _after_authorizing(payment: Payment) -> Payment:
-    return replace(payment, client_secret=None, replaced_intents=0, escalation=None)
-
-
 def _fail(payment: Payment, reason: str) -> Decision[Payment, Void]:
     why = payment.unwinding or Unwinding(failed_step="payment", reason=reason)
-    return _void(replace(_after_authorizing(payment), unwinding=why))
+    return _void(replace(payment.after_authorizing(), unwinding=why))
 
 
 def _void(payment: Payment) -> Decision[Payment, Void]:

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import Self
 
 from events import Unwinding
-from saga_runtime.decision import State
+from saga_runtime.decision import State, replace
 
 
 class Status(StrEnum):
@@ -28,6 +29,7 @@ class Status(StrEnum):
 UNDO_FAILED = frozenset({Status.VOID_FAILED, Status.REFUND_FAILED})
 UNDONE = frozenset({Status.DECLINED, Status.VOIDED, Status.REFUNDED, Status.SKIPPED})
 _MAX_REPLACED_INTENTS = 2
+_STALLED = "the gateway keeps failing"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,3 +64,18 @@ class Payment(State):
         """Each intent's create, confirm and poll have a number each, and so are different calls."""
         stage = 2 if self.client_secret else 1 if self.reference else 0
         return self.replaced_intents * 3 + stage
+
+    def after_authorizing(self) -> Self:
+        """Drops what only an authorization that is under way needs."""
+        return replace(self, client_secret=None, replaced_intents=0, escalation=None)
+
+    def with_stall(self, cause: str) -> Self:
+        """Escalated for a stalled call, besides any other cause."""
+        causes = self.without_stall().escalation, f"{_STALLED}: {cause}"
+        return replace(self, escalation="; ".join(filter(None, causes)))
+
+    def without_stall(self) -> Self:
+        if not self.escalation:
+            return self
+        other = self.escalation.partition(_STALLED)[0].removesuffix("; ")
+        return replace(self, escalation=other or None)

@@ -4,21 +4,25 @@ from saga_cli.audit.checks import Findings
 from saga_cli.audit.report import Report, run_audit
 from saga_cli.chaos.shoppers import Receipt, Shoppers
 from saga_cli.client import Client, Json
-from saga_cli.standin import Account
-from saga_cli.standin.ledger import Ledger
+from saga_cli.standin import Account, StandIn
 from saga_runtime.settings import Environment
+
+# With 3-D Secure pending, the customer can still put a hold on the card.
+_LIVE = ("requires_capture", "requires_action")
 
 
 async def check_books(
-    env: Environment, client: Client, shoppers: Shoppers, ledger: Ledger, supplied: int
+    env: Environment, client: Client, shoppers: Shoppers, providers: StandIn, supplied: int
 ) -> Report:
     report = await run_audit(env)
     orders = await _all_orders(client)
-    for order_id in sorted(shoppers.receipts.keys() | orders.keys() | ledger.keys()):
+    for order_id in sorted(shoppers.receipts.keys() | orders.keys() | providers.ledger.keys()):
         order, receipt = orders.get(order_id), shoppers.receipts.get(order_id)
+        if receipt and providers.stripe.abandoned_too_late(order_id):
+            receipt.should_complete = False  # that has used its card up
         report.record(order_id, _against_client(order, receipt))
         if order and order["saga"] != "RUNNING":
-            report.record(order_id, _against_providers(order, ledger.get(order_id, Account())))
+            report.record(order_id, against_providers(order, providers))
     for order_id, detail in shoppers.contradictions:
         report.record(order_id, iter([("verdict_changed", detail)]))
     report.record("order", (("server_error", answer) for answer in shoppers.wrong_answers))
@@ -53,13 +57,17 @@ def _timed_out(order: Json) -> bool:
     return str(order["reason"]).startswith("timed out")
 
 
-def _against_providers(order: Json, account: Account) -> Findings:
+def against_providers(order: Json, providers: StandIn) -> Findings:
+    order_id, stripe = order["order_id"], providers.stripe
+    account = providers.ledger.get(order_id, Account())
+    for intent in stripe.intents(order_id):
+        if intent["status"] in _LIVE:
+            yield "leaked_hold", f"{intent['id']} is {intent['status']} for a {order['saga']} saga"
     is_completed = order["saga"] == "COMPLETED"
-    amounts = (account.authorizations, account.captures, account.refunds)
+    holds = account.authorizations[stripe.abandoned_too_late(order_id) :]
+    amounts = (holds, account.captures, account.refunds)
     if len(account.labels) > 1 or any(len(entries) > 1 for entries in amounts):
         yield "doubled", f"the providers' ledger has {account}"
-    elif account.held:
-        yield "leaked_hold", f"the gateway still holds {account.held} for a {order['saga']} saga"
     elif account.kept != order["amount_minor"] * is_completed:
         yield "wrong_amount", f"the gateway kept {account.kept} for a {order['saga']} saga"
     elif len(account.labels) != is_completed:

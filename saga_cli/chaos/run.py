@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NoReturn
 
 from saga_cli.audit.report import Report
 from saga_cli.chaos.books import check_books
-from saga_cli.chaos.faults import Fault, Victims, plan_faults
+from saga_cli.chaos.faults import PROVIDER_TIMEOUT_S, Fault, Victims, plan_faults
 from saga_cli.chaos.shoppers import PLENTY, SCARCE, Shoppers
 from saga_cli.client import Client
 from saga_cli.stack import LocalStack
@@ -54,7 +55,8 @@ class Tally:
 
 async def run_chaos(directory: Path, plan: Plan, tally: Tally) -> Report:
     async with AsyncExitStack() as scope:
-        providers = await scope.enter_async_context(StandIn(seed=plan.seed))
+        providers = StandIn(seed=plan.seed, timeout_s=PROVIDER_TIMEOUT_S)
+        await scope.enter_async_context(providers)
         settings = providers.env | {"SAGA_PARTITIONS": "4"}  # so that both replicas consume
         stack = await scope.enter_async_context(LocalStack(directory, settings))
         for _ in range(2):
@@ -68,13 +70,22 @@ async def run_chaos(directory: Path, plan: Plan, tally: Tally) -> Report:
 
         run = _Run(plan, tally, stack, shoppers)
         scope.callback(run.close)
-        await together(run.work(plan_faults(stack, providers, plan.faults, plan.seed)), run.watch())
+        faults = plan_faults(stack, providers, plan.faults, plan.seed)
+        await together(run.work(faults), run.watch(), _answer_challenges(providers))
         tally.provider_faults = providers.faults.injected.total()
         supplied = sum(stock.values())
-        report = await check_books(stack.env, client, shoppers, providers.ledger, supplied)
+        report = await check_books(stack.env, client, shoppers, providers, supplied)
         if not run.is_done:
             report.record("the run", iter([("stuck", f"nothing moved for {_STUCK_AFTER_S} s")]))
         return report
+
+
+async def _answer_challenges(providers: StandIn) -> NoReturn:
+    """The customers pass 3-D Secure."""
+    while True:
+        await asyncio.sleep(1)
+        for client_secret in providers.stripe.challenges():
+            providers.stripe.authenticate(client_secret)
 
 
 class _Run:

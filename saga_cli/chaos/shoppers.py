@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
 from saga_cli.client import Client, Json, Problem, WrongAnswerError
+from saga_cli.standin import single_use_card
 from saga_runtime.errors import OutageError
 from saga_testing.orders import EXAMPLE_ADDRESS
 
@@ -22,6 +23,8 @@ _MIX: Sequence[tuple[int, Json]] = (
     (4, {"items": [{"sku": SCARCE, "quantity": 1, "unit_price_minor": _PRICE_MINOR}]}),
 )
 _CANCELLED_SHARE = 0.08
+_CHALLENGED_SHARE = 0.05  # of the good cards, which ask for 3-D Secure
+_SINGLE_USE_SHARE = 0.9  # the rest are test tokens, which Stripe would charge twice
 
 
 @dataclass(slots=True)
@@ -44,6 +47,10 @@ class Shoppers:
         [kind] = rng.choices([kind for _, kind in _MIX], [weight for weight, _ in _MIX])
         order_id = f"order-{number}"
         body, will_cancel = _body(order_id, rng) | kind, rng.random() < _CANCELLED_SHARE
+        if body["payment_method"] == "pm_card_visa" and rng.random() < _CHALLENGED_SHARE:
+            body["payment_method"] = "pm_card_threeDSecure2Required"
+        if rng.random() < _SINGLE_USE_SHARE:
+            body["payment_method"] = single_use_card(order_id, like=body["payment_method"])
         await self._place(body, should_complete=not kind and not will_cancel)
         if will_cancel:
             await asyncio.sleep(rng.expovariate(1))

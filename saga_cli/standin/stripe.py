@@ -50,6 +50,8 @@ class Stripe:
         self.slow_refunds: set[str] = set()  # orders whose refunds stay pending until settled
         self._ledger = ledger
         self._cards = Cards()
+        self._confirmed: set[str] = set()
+        self._challenged: list[Json] = []
         self._intents = _Collection("pi", "payment_intent")
         self._refunds = _Collection("re", "refund")
         self._intents_of = defaultdict[str, list[Json]](list)
@@ -60,6 +62,16 @@ class Stripe:
 
     def refunds(self, order_id: str) -> list[Json]:
         return [r for intent in self.intents(order_id) for r in self._refunds_of[intent["id"]]]
+
+    def challenges(self) -> list[str]:
+        """The client secret of each intent that waits for 3-D Secure."""
+        self._challenged = [i for i in self._challenged if i["status"] == "requires_action"]
+        return [intent["client_secret"] for intent in self._challenged]
+
+    def abandoned_too_late(self, order_id: str) -> int:
+        """How many intents were given up for a 500 just as their confirmation went through."""
+        abandoned = (i for i in self.intents(order_id) if i["cancellation_reason"] == "abandoned")
+        return sum(intent["id"] in self._confirmed for intent in abandoned)
 
     def authenticate(self, client_secret: str, passes: bool = True) -> None:
         """The customer answers the 3-D Secure challenge."""
@@ -138,12 +150,14 @@ class Stripe:
     def _confirm(self, intent: Json) -> Json:
         _require(intent, "requires_confirmation", "requires_action")
         self._cards.use(intent["payment_method"], intent["id"])
+        self._confirmed.add(intent["id"])
         token = token_of(intent["payment_method"])
         if intent["amount"] > _FRAUD_LIMIT or token == "pm_card_declined":
             why = "fraudulent" if intent["amount"] > _FRAUD_LIMIT else "generic_decline"
             raise _decline(intent, code="card_declined", decline_code=why)
         if token in _NEEDS_3DS:
             intent["status"] = "requires_action"
+            self._challenged.append(intent)
         else:
             self._hold(intent)
         return intent

@@ -202,3 +202,19 @@ async def test_an_unknown_call_is_no_refund(gateway, amount_minor):
     payment = Payment(order_id="O-1", amount_minor=amount_minor, reference="pi_1")
     with pytest.raises(TypeError, match="Tip"):
         await perform(gateway, Tip(), payment, CallContext("key", False))
+
+
+@pytest.mark.parametrize(("card", "status"), [(CARD, "DECLINED"), ("pm_card_visa", "AUTHORIZED")])
+async def test_a_confirmation_lands_just_before_its_intent_is_abandoned(
+    providers, gateway, card, status
+):
+    late = providers.faults.script("confirm", Fault.ROLLED_FORWARD)
+    abandoning = providers.faults.script("cancel", Fault.ROLLED_FORWARD)
+    driver = Driver(gateway, card)
+    await driver.run(3)
+    late.release()
+    abandoning.release()
+    await driver.run()
+    assert providers.stripe.abandoned_too_late("O-1") == 1
+    assert driver.payment.status == status
+    assert providers.ledger["O-1"].held == (PRICE if status == "AUTHORIZED" else 0)

@@ -9,10 +9,10 @@ ROOT = Path(__file__).parents[2]
 
 
 async def test_a_short_run_breaks_nothing():
-    done = await saga("chaos", "--orders", 600, "--faults", 7, env={}, timeout_s=400)
+    done = await saga("chaos", "--orders", 600, "--faults", 8, env={}, timeout_s=400)
     assert done.code == 0, done.out + done.err
-    assert "607 total" in done.out
-    for kind in ("service killed", "relay frozen", "Kafka killed", "Postgres killed", "500s"):
+    assert "608 total" in done.out
+    for kind in ("service killed", "relay frozen", "Kafka", "Postgres", "500s", "slow answers"):
         assert kind in done.out
 
 

@@ -1,0 +1,91 @@
+"""Every kind of request that we send to Stripe, checked against Stripe's own specification.
+
+`stripe-mock` keeps no state, so it cannot lead the gateway down every path. The stand-in does that,
+and each request that it receives is then sent to `stripe-mock` as it came.
+"""
+
+import os
+import shutil
+
+import aiohttp
+import pytest
+
+from saga_cli.audit.provider import reconcile
+from saga_cli.audit.report import Report
+from saga_cli.stack import Process, free_port
+from saga_cli.stack.ports import LOOPBACK
+from saga_cli.standin import Fault, StandIn
+from tests.providers.adapters import PAYMENT, gateway_on, once
+from tests.providers.driver import BOOKED, CANCELLED, Driver
+from tests.support.system import deployed
+
+MODULE = "github.com/stripe/stripe-mock@v0.208.0"
+FORWARDED = ("Authorization", "Content-Type", "Idempotency-Key", "Stripe-Version")
+
+
+class StripeMock(Process):
+    def __init__(self, folder):
+        self.port = free_port()
+        # With either address left out, it would listen on every interface.
+        http, https = f"{LOOPBACK}:{self.port}", f"{LOOPBACK}:{free_port()}"
+        command = [folder / "stripe-mock", "-http-addr", http, "-https-addr", https]
+        super().__init__("stripe-mock", folder / "stripe-mock.log", command)
+
+    async def _is_ready(self):
+        return "Listening for HTTP " in self.output()
+
+
+class Recorder(StandIn):
+    def __init__(self):
+        super().__init__()
+        self.received = []
+
+    async def _answer(self, request, body):
+        headers = {name: request.headers[name] for name in FORWARDED if name in request.headers}
+        self.received.append((request.method, request.raw_path, headers, body))
+        return await super()._answer(request, body)
+
+
+@pytest.fixture
+async def stripe_mock(tmp_path):
+    go = shutil.which("go")
+    assert go, "this test builds stripe-mock, and needs Go on the PATH: https://go.dev/doc/install"
+    options = {"env": os.environ | {"GOBIN": str(tmp_path)}}
+    await Process("go install", tmp_path / "go.log", [go, "install", MODULE], options).complete(600)
+    async with (
+        StripeMock(tmp_path) as mock,
+        aiohttp.ClientSession(f"http://{LOOPBACK}:{mock.port}") as http,
+    ):
+        yield http
+
+
+async def send_every_kind_of_request(providers, env):
+    providers.faults.script("confirm", Fault.ERROR_BEFORE)  # so that an intent is abandoned
+    async with gateway_on(providers.env) as gateway:
+        for deployment, events in (("ours", [BOOKED, CANCELLED]), (None, [CANCELLED])):
+            driver = Driver(gateway, "pm_card_visa", deployment)
+            await driver.run()
+            for event in events:
+                driver.hear(event)
+                await driver.run()
+        for number in range(100):  # so that the audit asks for a second page
+            await once(gateway.authorize, PAYMENT, attempt=number)
+    await reconcile(env, Report())
+
+
+@pytest.mark.slow
+async def test_stripes_specification_accepts_every_request(infra, tmp_path, stripe_mock):
+    async with Recorder() as providers, deployed(infra, tmp_path, providers.env) as system:
+        await send_every_kind_of_request(providers, system.env)
+    assert set(providers.requests) == {
+        *("create", "confirm", "capture", "cancel", "retrieve", "list", "refund", "refunds")
+    }
+    sent = repr(providers.received)
+    assert all(name in sent for name in ("cancellation_reason", "starting_after", "deployment"))
+    for method, path, headers, body in providers.received:
+        async with stripe_mock.request(method, path, headers=headers, data=body) as answer:
+            assert answer.status == 200, (method, path, body, await answer.text())
+
+    method, path, headers, body = providers.received[0]
+    async with stripe_mock.request(method, path, headers=headers, data=body + b"&x=1") as answer:
+        assert answer.status == 400, "it must refuse a parameter that Stripe lacks"
