@@ -44,7 +44,7 @@ async def test_a_refused_payment_leaves_no_money_held(checkout, fields, reason, 
     ("address", "reason"),
     [
         ({"country": "AQ"}, "none of SAGA_EASYPOST_SERVICES"),
-        ({"line1": UNDELIVERABLE_STREET}, "ADDRESS.VERIFY.FAILURE, street1"),
+        ({"line1": UNDELIVERABLE_STREET}, "ADDRESS.VERIFY.FAILURE, E.ADDRESS.NOT_FOUND"),
     ],
 )
 async def test_the_carrier_refuses_at_booking_before_the_capture(checkout, address, reason):

@@ -6,6 +6,7 @@ from hashlib import sha256
 
 import pytest
 
+from payment_svc.calls import AuthorizationPending, Authorized, Declined, IntentAbandoned
 from payment_svc.gateway import perform
 from payment_svc.state import Payment
 from saga_cli.standin import Account, Fault, single_use_card
@@ -218,3 +219,21 @@ async def test_a_confirmation_lands_just_before_its_intent_is_abandoned(
     assert providers.stripe.abandoned_too_late("O-1") == 1
     assert driver.payment.status == status
     assert providers.ledger["O-1"].held == (PRICE if status == "AUTHORIZED" else 0)
+
+
+@pytest.mark.parametrize(
+    "stale",
+    [
+        Authorized("pi_old"),
+        AuthorizationPending("pi_old"),
+        Declined("no", "pi_old"),
+        IntentAbandoned("pi_old"),
+    ],
+)
+async def test_no_answer_about_an_earlier_intent_loses_the_live_one(providers, gateway, stale):
+    driver = Driver(gateway)
+    await driver.step()
+    await driver.ask(driver.row)
+    driver.hear(Answer(stale))
+    await go_through(driver, [CANCELLED])
+    assert (driver.payment.status, providers.ledger["O-1"]) == ("VOIDED", VOIDED)
