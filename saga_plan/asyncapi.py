@@ -7,14 +7,15 @@ from pydantic.json_schema import models_json_schema
 
 from events import Event, envelope
 from events.registry import EVENT_TYPES
-from saga_plan.declared import Books, mark, publishers, readers, steps
+from saga_plan.declared import Books, mark, own_events, publishers, readers, steps
 
 _CHANNEL = "#/channels/sagaEvents"
 _REQUIRED_HEADERS = [envelope.ID, envelope.TYPE, envelope.SOURCE, envelope.TIME, "ce_specversion"]
 
 
 def asyncapi(books: Books) -> dict[str, Any]:
-    events = [e for e in EVENT_TYPES.values() if publishers(books, e) or readers(books, e)]
+    known = EVENT_TYPES | own_events(books)
+    events = [e for e in known.values() if publishers(books, e) or readers(books, e)]
     _, schemas = models_json_schema(
         [(event, "validation") for event in events], ref_template="#/components/schemas/{model}"
     )

@@ -17,13 +17,26 @@ class Difference(NamedTuple):
 def differences(old: Schema, new: Schema) -> Iterator[Difference]:
     """Between two JSON schemas of one event."""
 
+    under_comparison: list[tuple[str, str]] = []
+
     def compare(was: Schema, now: Schema, path: str) -> Iterator[Difference]:
+        references = was.get("$ref", ""), now.get("$ref", "")
+        if not (all(references) and references in under_comparison):  # a value may contain itself
+            under_comparison.append(references)
+            yield from compare_values(was, now, path)
+            under_comparison.pop()
+
+    def compare_values(was: Schema, now: Schema, path: str) -> Iterator[Difference]:
         was, now = _resolved(was, old), _resolved(now, new)
         if _type(was, old) != _type(now, new):
             yield Difference(path, f"was {_type(was, old)}, and is now {_type(now, new)}")
             return
         for limit in sorted((was.keys() | now.keys()) - {*_PROSE, *_STRUCTURE}):
-            if was.get(limit) != now.get(limit):  # tighter refuses old events, and looser new ones
+            inner, other_inner = _inner(limit, was), _inner(limit, now)
+            if inner and inner.keys() == other_inner.keys():
+                for key in inner:
+                    yield from compare(inner[key], other_inner[key], f"{path}[{key}]")
+            elif was.get(limit) != now.get(limit):  # tighter refuses old events, looser new ones
                 yield Difference(path, f"had {limit} {was.get(limit)}, and now {now.get(limit)}")
         if "items" in was:
             yield from compare(was["items"], now.get("items", {}), f"{path}[]")
@@ -50,6 +63,16 @@ def differences(old: Schema, new: Schema) -> Iterator[Difference]:
                 yield from compare(before[name], after[name], prefix + name)
 
     return compare(old, new, "")
+
+
+def _inner(keyword: str, schema: Schema) -> Mapping[object, Schema]:
+    """The schemas of a mapping's keys or values, of a tuple's members, or of a union's."""
+    inner = schema.get(keyword)
+    if keyword in ("additionalProperties", "propertyNames") and isinstance(inner, dict):
+        return {"": inner}
+    if keyword in ("prefixItems", "oneOf", "allOf"):
+        return dict(enumerate(inner or ()))
+    return dict(inner or {}) if keyword == "patternProperties" else {}
 
 
 def _resolved(schema: Schema, root: Schema) -> Schema:

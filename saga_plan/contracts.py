@@ -1,7 +1,7 @@
 """Holds today's events against the committed schemas, and against each release's sample events."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,8 +11,10 @@ import events
 from events import Event
 from events.registry import EVENT_TYPES
 from saga_plan.compatibility import differences
-from saga_plan.declared import Books, readers
+from saga_plan.declared import Books, own_events, readers
+from saga_plan.participants import Package
 from saga_runtime.errors import UserError
+from saga_runtime.settings import SERVICES
 
 FOLDER = Path(events.__file__).parent / "released"
 Types = Mapping[str, type[Event]]
@@ -21,6 +23,31 @@ Types = Mapping[str, type[Event]]
 class Finding(NamedTuple):
     text: str
     breaks: bool
+
+
+class Contracts(NamedTuple):
+    """Some events, and the folder where their schemas are committed."""
+
+    folder: Path
+    types: Types
+    owner: str | None = None  # a participant's import path
+
+    @property
+    def file(self) -> Path:
+        return self.folder / "schemas.json"
+
+
+BUILT_IN = Contracts(FOLDER, EVENT_TYPES)
+
+
+def of_participants(packages: Iterable[Package]) -> list[Contracts]:
+    """For each that has events of its own, or had when it last committed them."""
+    found = (
+        Contracts(package.folder / "released", own_events([package.rules]), package.path)
+        for package in packages
+        if package.name not in SERVICES
+    )
+    return [contracts for contracts in found if contracts.types or contracts.file.exists()]
 
 
 def check(books: Books, folder: Path = FOLDER, types: Types = EVENT_TYPES) -> list[Finding]:
@@ -33,6 +60,7 @@ def record(books: Books, folder: Path = FOLDER, types: Types = EVENT_TYPES) -> N
         name: {"readers": readers(books, event), "schema": event.model_json_schema()}
         for name, event in types.items()
     }
+    folder.mkdir(exist_ok=True)
     (folder / "schemas.json").write_text(json.dumps(contracts, indent=1) + "\n", encoding="utf-8")
 
 

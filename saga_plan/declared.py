@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from events import Event, Undo
+from events.registry import EVENT_TYPES
 from saga_runtime.decision import Call, DeadlinePassed, Role
 from saga_runtime.rulebook import Rulebook
 
@@ -30,6 +31,16 @@ def publishers(books: Books, event: type[Event]) -> list[str]:
 
 def readers(books: Books, event: type[Event]) -> list[str]:
     return [book.service for book in books if event in book.rules]
+
+
+def own_events(books: Books) -> dict[str, type[Event]]:
+    """The events that these rules read or publish, other than those in the `events` package."""
+    kinds = (kind for step in steps(books) for kind in (*step.triggers, *step.effects))
+    return {
+        kind.__name__: kind
+        for kind in kinds
+        if issubclass(kind, Event) and EVENT_TYPES.get(kind.__name__) is not kind
+    }
 
 
 def mark(kind: type) -> str | None:

@@ -26,6 +26,10 @@ class Package:
         return self.rules.service
 
     @property
+    def folder(self) -> Path:
+        return Path(next(iter(import_module(self.path).__path__)))
+
+    @property
     def build(self) -> Any:
         return _member(self.path, "service", "build")
 

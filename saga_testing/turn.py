@@ -5,11 +5,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from events import Event
+from events.envelope import Envelope
 from events.registry import EVENT_TYPES
 from saga_runtime.batch import Batch, Row
 from saga_runtime.decision import Available, Call, DeadlinePassed
 from saga_runtime.inputs import CallResult, Delivery, Input, RawRecord, Request, Timeout
 from saga_runtime.rulebook import Rulebook
+from saga_runtime.stored import through_storage
 
 _NO_RECORD = RawRecord("", 0, 0, None, None, ())
 
@@ -37,7 +39,8 @@ class Turn:
 
 def take_turn(rules: Rulebook[Any], row: Row[Any], message: object, available: Available) -> Turn:
     order_id = row.state.order_id
-    row = replace(row, steps=set(row.steps))
+    # Any turn may fall to another replica, which knows only what was stored.
+    row = replace(through_storage(rules, row), steps=set(row.steps))
     item: Input
     match message:
         case Event():
@@ -55,9 +58,18 @@ def take_turn(rules: Rulebook[Any], row: Row[Any], message: object, available: A
     change = batch.changes.get(order_id)
     return Turn(
         row,
-        tuple(EVENT_TYPES[sent.type].model_validate_json(sent.payload) for sent in batch.outbox),
+        tuple(_as_read(sent, rules) for sent in batch.outbox),
         row.call if change and change.call_changed else None,
         batch.counters,
         bool(change and change.deadline_changed),
         change.deadline_s if change else None,
     )
+
+
+def _as_read(sent: Envelope, rules: Rulebook[Any]) -> Event:
+    """An event of a user's own is known from the signatures of the rules that publish it."""
+    declared = (kind for rule in rules.rules.values() for kind in rule.effects)
+    own = (kind for kind in declared if issubclass(kind, Event) and kind.__name__ == sent.type)
+    if not (kind := next(own, EVENT_TYPES.get(sent.type))):
+        raise TypeError(f"{rules.service} publishes {sent.type}, which none of its rules declares")
+    return kind.model_validate_json(sent.payload)

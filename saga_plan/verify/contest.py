@@ -1,51 +1,59 @@
-"""Two orders that compete for the last unit.
+"""Two orders that compete for the last units.
 
-Orders meet only at the stock counter, and the search for one has found every move that inventory
-can make, with a unit free and with none. So it is enough to interleave two copies of those moves
-over a real counter. That allows more than the whole system can do, and never less.
+Orders meet only at the stock counters, and the search for one has found every move that inventory
+can make, with just enough stock and with too little. So it is enough to interleave two copies of
+those moves over stock for one order. That allows more than the whole system can do, and never less.
 """
 
 from collections import defaultdict, deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from events import StockReservationFailed
-from saga_plan.verify.parts import Move, Part
-from saga_plan.verify.search import BreachError, Loss
+from saga_plan.verify.ledger import in_words
+from saga_plan.verify.parts import PLENTY, Move, Part
+from saga_plan.verify.trail import BreachError
 
-_Pair = tuple[Part, Part]
+# A hold, whichever events led to it: its state, and whether it has the stock.
+_Hold = tuple[str, bool]
+_Pair = tuple[_Hold, _Hold]
 
 
-def contest(start: Part, moves: Iterable[Move]) -> int:
+def contest(start: Part, moves: Iterable[Move], cart: Mapping[str, int]) -> int:
     """Returns the number of states, or raises `BreachError`."""
-    moves_of = defaultdict[Part, list[Move]](list)
-    for move in sorted(moves, key=lambda move: (move.before.number, move.after.number)):
-        moves_of[move.before].append(move)
-    paths: dict[_Pair, tuple[tuple[int, Move], ...]] = {(start, start): ()}
+    moves_of = defaultdict[_Hold, dict[object, tuple[Move, _Hold]]](dict)
+    for move in moves:
+        if move.before.book is start.book and PLENTY not in move.available.values():
+            after = _hold(move.after)
+            alike = after, *move.available.values()
+            moves_of[_hold(move.before)].setdefault(alike, (move, after))
+    paths: dict[_Pair, tuple[tuple[int, Move], ...]] = {(_hold(start), _hold(start)): ()}
     frontier = deque(paths)
     while frontier:
         pair = frontier.popleft()
-        free = _free(pair)
-        for side, part in enumerate(pair):
-            for move in (move for move in moves_of[part] if move.available in (None, free)):
-                following = (move.after, pair[1]) if side == 0 else (pair[0], move.after)
+        is_free = not any(has_stock for _, has_stock in pair)
+        for side, hold in enumerate(pair):
+            for move, after in moves_of[hold].values():
+                if move.available and (move.available == cart) != is_free:
+                    continue
+                following = (after, pair[1]) if side == 0 else (pair[0], after)
                 path = (*paths[pair], (side, move))
-                if flaw := _flaw(move, free, following):
-                    steps: list[Move | Loss] = [step for _, step in path]
-                    raise BreachError(flaw, steps, ["AB"[side] for side, _ in path])
+                if flaw := _flaw(move, is_free, following):
+                    orders = ["AB"[side] for side, _ in path]
+                    raise BreachError(flaw, [step for _, step in path], orders)
                 if following not in paths:
                     paths[following] = path
                     frontier.append(following)
     return len(paths)
 
 
-def _free(pair: _Pair) -> int:
-    return 1 - sum(part.ledger.held + part.ledger.used for part in pair)
+def _hold(part: Part) -> _Hold:
+    return repr(part.row.state), bool(part.ledger.held or part.ledger.used)
 
 
-def _flaw(move: Move, free: int, following: _Pair) -> str | None:
-    if _free(following) < 0:
-        return "the last unit is held or sold twice"
-    published = move.turn.published if move.turn and move.available else ()
-    if any(isinstance(event, StockReservationFailed) for event in published):
-        return f"stock is refused with {free} available"
+def _flaw(move: Move, is_free: bool, following: _Pair) -> str | None:
+    if all(has_stock for _, has_stock in following):
+        return "the last units are held or sold twice"
+    is_refused = any(isinstance(effect, StockReservationFailed) for effect in move.effects)
+    if is_refused and is_free and move.available:
+        return f"stock is refused with {in_words(move.available.items())} available"
     return None

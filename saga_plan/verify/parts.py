@@ -1,44 +1,70 @@
-"""One service's part in one order, and every move that it can make.
+"""One service's part in one saga, and every move that it can make.
 
-Each part and each move is worked out once, and is a small number from then on. That is what lets
-the search go through millions of moves in Python.
+Each part and each move is worked out once, and is compared by identity from then on. That is what
+lets the search go through millions of moves in Python.
 """
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from enum import IntEnum
+from functools import cached_property
+from typing import Any
 
-from events import Event, OrderApproved, OrderCreated
-from order_svc.state import Cancel, Place
-from saga_plan.declared import Books
+from pydantic_core import to_json
+
+from events import Event
+from saga_plan.verify.ledger import Keys, Ledger, keys_after
+from saga_plan.verify.subject import Subject
 from saga_runtime.batch import Row
-from saga_runtime.decision import Call, DeadlinePassed, Refusal, Role
+from saga_runtime.decision import Available, Call, DeadlinePassed, Refusal, Role
 from saga_runtime.errors import describe
-from saga_runtime.resolutions import Abandon, Retry
+from saga_runtime.resolutions import Abandon, MarkDone, Resolution, Retry
 from saga_runtime.rulebook import Rulebook
 from saga_testing.turn import Answer, Turn, take_turn
 
+PLENTY = 10**12  # units of a counter
 
-class Ledger(NamedTuple):
-    """What has really happened outside, whatever the service's own state says."""
 
-    standing: frozenset[type[Call]] = frozenset()  # done, or perhaps done, and not ended since
-    done: frozenset[type[Call]] = frozenset()
-    held: int = 0  # units of its counters
-    used: int = 0
+class Fault(IntEnum):
+    """What has to go wrong for a move to happen."""
+
+    NONE = 0
+    REFUSAL = 1  # any answer of a provider's but success, or a counter that is running out
+    OTHER = 2
 
 
 @dataclass(eq=False)
 class Part:
-    number: int
     book: Rulebook[Any]
     row: Row[Any]
+    is_guest: bool
     has_deadline: bool = False
     ledger: Ledger = field(default_factory=Ledger)
     heard: frozenset[int] = frozenset()  # the deliveries that it has had
     mishaps: int = 0
-    has_approved: bool = False
+    votes: frozenset[type[Event]] = frozenset()  # the approval or veto that it has published
+    # From the first history that led here. Telling such histories apart would multiply the states.
+    keys: Keys = field(default_factory=dict)
     own_moves: "list[Move] | None" = None
     deliveries: "dict[int, list[Move]]" = field(default_factory=dict)
+
+    @cached_property
+    def holds(self) -> str:
+        """What it must yet use or give back, in words."""
+        calls = sorted(call.__name__ for call in self.ledger.standing if call.role is Role.HOLD)
+        return ", ".join(calls + (["its units"] if self.ledger.held else []))
+
+    @cached_property
+    def tried(self) -> set[type[Call]]:
+        """The calls that have succeeded, or may yet."""
+        return {*self.ledger.done, *([type(self.row.call)] if self.row.call else [])}
+
+    @cached_property
+    def contents(self) -> Hashable:
+        """All that a rule or a provider can see of it."""
+        state, call = self.row.state, self.row.call
+        stored_call = (type(call), _whole(vars(call) | {"wait_s": 0})) if call else None
+        return self.book, _whole(vars(state)), stored_call
 
 
 @dataclass(eq=False, slots=True)
@@ -46,102 +72,148 @@ class Move:
     before: Part
     after: Part
     message: object
-    available: int | None = None  # what its counters had free, if the rule looked
+    available: Available  # what its counters had free, if the rule looked
+    fault: Fault = Fault.NONE
     turn: Turn | None = None
+    error: str | None = None  # in place of a turn
     sends: int = 0  # a bit for each delivery that it causes
     is_mishap: bool = False
     is_idle: bool = False  # an event that changes nothing
-    flaw: str | None = None
+
+    @property
+    def trigger(self) -> type:
+        return type(self.message.outcome if isinstance(self.message, Answer) else self.message)
+
+    @property
+    def keys(self) -> Keys:
+        """Those that the provider has answered for good, once this move is made."""
+        if (call := self.before.row.call) and isinstance(self.message, Answer):
+            return keys_after(self.before.keys, call, self.message.outcome)
+        return self.before.keys
+
+    @property
+    def effects(self) -> tuple[object, ...]:
+        return self.turn.effects if self.turn else ()
 
 
 class Parts:
-    def __init__(self, books: Books, order: OrderCreated) -> None:
-        self.books = books
+    def __init__(self, subject: Subject) -> None:
+        self.subject = subject
         self.deliveries: list[tuple[int, Event]] = []  # (index of the reader, event), by bit
-        self._order = order
         self._parts: dict[object, Part] = {}
         self._bits: dict[tuple[int, type, str], int] = {}
-        self._calm: dict[Part, Move] = {}
-
-    def fresh(self, book: Rulebook[Any]) -> Part:
-        return self._one_of_its_kind(Part(0, book, Row(book.state(order_id=self._order.order_id))))
-
-    def placing(self, order_service: Part) -> Move:
-        return self._move(order_service, Place(self._order, fingerprint=""))
+        self.fresh = tuple(
+            self._one_of_its_kind(
+                Part(book, Row(book.blank(subject.opening.order_id)), index >= subject.members)
+            )
+            for index, book in enumerate(subject.books)
+        )
+        [self.opening, *_] = self._moves(self.fresh[0], subject.opening_request)
 
     def on_delivery(self, part: Part, bit: int) -> list[Move]:
-        """With a unit free first, and then with none, if the rule reads counters."""
         if (moves := part.deliveries.get(bit)) is None:
-            event = self.deliveries[bit][1]
-            levels = (1, 0) if part.book.rules[type(event)].reads else (None,)
-            moves = part.deliveries[bit] = [self._move(part, event, level, bit) for level in levels]
+            moves = part.deliveries[bit] = self._moves(part, self.deliveries[bit][1], bit)
         return moves
 
     def own_moves(self, part: Part) -> list[Move]:
-        """What can happen to it with no event: an answer, a deadline, a customer, an operator."""
+        """What can happen to it with no event: an answer, a deadline, a client, an operator.
+
+        The first is what happens if all goes well: its call succeeds, or else its deadline passes.
+        """
         if part.own_moves is None:
-            moves = [self._move(part, message) for message in self._messages(part)]
-            part.own_moves = [m for m in moves if m.after is not part or m.sends or m.flaw]
+            messages = self._messages(part)
+            part.own_moves = [move for each in messages for move in self._moves(part, each)]
         return part.own_moves
 
-    def calm_move(self, part: Part) -> Move:
-        """Its open call succeeds, or else its deadline passes, however many have before."""
-        if part not in self._calm:
-            call = part.row.call
-            self._calm[part] = self._move(
-                part, Answer(call.outcomes[0]) if call else DeadlinePassed()
-            )
-        return self._calm[part]
-
     def _messages(self, part: Part) -> list[object]:
-        messages: list[object] = []
-        if call := part.row.call:
-            messages += map(Answer, call.outcomes)
+        book, subject = part.book, self.subject
+        messages: list[object] = [*map(Answer, part.row.call.outcomes)] if part.row.call else []
         if part.has_deadline:
             messages.append(DeadlinePassed())
-        requests = [Cancel(), *([Retry(), Abandon()] if part.row.state.escalation else [])]
-        return messages + [request for request in requests if type(request) in part.book.rules]
+        requests = [*subject.cancellations()]
+        if part.row.state.escalation:
+            requests += [Retry(), MarkDone(), Abandon(), *subject.corrections(book)]
+        for kind in book.rules:
+            requests += kind.examples(subject.opening) if hasattr(kind, "examples") else ()
+        return messages + [request for request in requests if type(request) in book.rules]
 
-    def _move(
-        self, part: Part, message: object, level: int | None = None, bit: int | None = None
-    ) -> Move:
-        book, call = part.book, part.row.call
-        available = {} if level is None else dict.fromkeys(book.counters_for(message), level)
+    def _moves(self, part: Part, message: object, bit: int | None = None) -> list[Move]:
+        """If the rule reads counters: with plenty, with just enough, and with each one short."""
         try:
-            turn = take_turn(book, part.row, message, available)
+            read = part.book.counters_for(message.outcome if type(message) is Answer else message)
+            enough = {counter: self.subject.units_needed(counter) for counter in read}
+            moves = [self._move(part, message, dict.fromkeys(enough, PLENTY), bit)]
+            short = [enough | {counter: count - 1} for counter, count in enough.items()]
+            for available in (enough, *short) if enough else ():
+                moves.append(move := self._move(part, message, available, bit))
+                move.fault = max(move.fault, Fault.REFUSAL)
         except Exception as error:
-            return Move(part, part, message, level, flaw=f"a rule raised {describe(error)}")
-        outcome = message.outcome if isinstance(message, Answer) else None
-        is_mishap = _is_mishap(part, message)
+            return [Move(part, part, message, {}, error=describe(error))]
+        return moves
+
+    def _move(self, part: Part, message: object, available: Available, bit: int | None) -> Move:
+        turn = take_turn(part.book, part.row, message, available)
+        is_mishap = self._is_mishap(part, message, turn)
+        votes = {type(event) for event in turn.published}
         after = Part(
-            0,
-            book,
+            part.book,
             turn.row,
+            part.is_guest,
             turn.deadline_s is not None if turn.resets_deadline else part.has_deadline,
-            _entered(part.ledger, call, outcome, turn),
+            self._ledger_after(part, message, turn),
             part.heard if bit is None else part.heard | {bit},
             part.mishaps + is_mishap,
-            part.has_approved or any(isinstance(e, OrderApproved) for e in turn.published),
+            part.votes | votes & {self.subject.approval, self.subject.veto},
         )
-        move = Move(part, self._one_of_its_kind(after), message, level, turn)
-        move.is_mishap = is_mishap
+        move = Move(part, after, message, available, turn=turn, is_mishap=is_mishap)
+        after.keys = move.keys
+        move.after = self._one_of_its_kind(after)
+        move.fault = self._fault(move)
         move.is_idle = (
             isinstance(message, Event) and not message.wants_answer and is_idle(part.row, turn)
         )
         for event in turn.published:
-            for reader in (n for n, each in enumerate(self.books) if type(event) in each.rules):
-                move.sends |= 1 << self._bit(reader, event)
-        move.flaw = _flaw(move, turn)
+            for reader, book in enumerate(self.subject.books):
+                if type(event) in book.rules:
+                    move.sends |= 1 << self._bit(reader, event)
         return move
 
+    def _ledger_after(self, part: Part, message: object, turn: Turn) -> Ledger:
+        ledger, call = part.ledger.adjusted(turn.counters), part.row.call
+        if call and isinstance(message, Answer):
+            return ledger.answered(call, self.subject.terms(call, part.row.state), message.outcome)
+        if not isinstance(message, Resolution) or is_idle(part.row, turn):
+            return ledger
+        if message in self.subject.corrections(part.book):
+            ledger = ledger._replace(corrections=ledger.corrections | {message})
+        return ledger.done_by_hand() if isinstance(message, MarkDone) else ledger
+
+    def _is_mishap(self, part: Part, message: object, turn: Turn) -> bool:
+        """What is rare, or could happen again and again: these are counted, and bounded."""
+        if (call := part.row.call) and isinstance(message, Answer):
+            if not isinstance(message.outcome, Refusal):
+                return bool(turn.row.state.escalation and not part.row.state.escalation)
+            is_repeat = type(call) is part.ledger.owed or type(call) in part.ledger.done
+            return is_repeat or call.role in (Role.UNDO, Role.IRREVERSIBLE)
+        if part.book is self.subject.books[0]:
+            is_decided = self.subject.verdict(part.row.state) is not None
+            return isinstance(message, DeadlinePassed | Retry) and is_decided
+        return isinstance(message, DeadlinePassed) and not part.row.state.escalation
+
+    def _fault(self, move: Move) -> Fault:
+        if (call := move.before.row.call) and isinstance(move.message, Answer):
+            if move.message.outcome == call.outcomes[0]:
+                return Fault.NONE
+            return Fault.OTHER if move.is_mishap else Fault.REFUSAL
+        if move.message in self.subject.cancellations():
+            return Fault.OTHER
+        # For a guest, waiting for a timer or for a person may be the normal course.
+        is_normal = move.before.is_guest or isinstance(move.message, Event)
+        return Fault.NONE if is_normal else Fault.OTHER
+
     def _one_of_its_kind(self, part: Part) -> Part:
-        row = part.row
-        # Fields that are hidden from logs still tell two states apart.
-        state = tuple(map(repr, vars(row.state).values()))
-        history = frozenset(row.steps), part.heard, part.ledger, part.mishaps, part.has_approved
-        key = part.book, state, row.call, part.has_deadline, history
-        part.number = len(self._parts)
-        return self._parts.setdefault(key, part)
+        history = frozenset(part.row.steps), part.heard, part.ledger, part.mishaps, part.votes
+        return self._parts.setdefault((part.contents, part.has_deadline, history), part)
 
     def _bit(self, reader: int, event: Event) -> int:
         key = reader, type(event), event.model_dump_json()
@@ -156,45 +228,6 @@ def is_idle(before: Row[Any], turn: Turn) -> bool:
     return not effects and turn.row.state == before.state
 
 
-def _is_mishap(part: Part, message: object) -> bool:
-    """What could otherwise happen again and again: these are counted, and bounded."""
-    if isinstance(message, Answer):
-        role = part.row.call.role if part.row.call else None
-        return isinstance(message.outcome, Refusal) and role in (Role.UNDO, Role.IRREVERSIBLE)
-    if part.book.service == "order":
-        return isinstance(message, DeadlinePassed | Retry) and part.row.state.status != "PENDING"
-    return isinstance(message, DeadlinePassed) and not part.row.state.escalation
-
-
-def _entered(ledger: Ledger, call: Call | None, outcome: object, turn: Turn) -> Ledger:
-    standing, done = ledger.standing, ledger.done
-    if call and outcome is not None:
-        kind = type(call)
-        if outcome == call.outcomes[0]:
-            standing, done = (standing | {kind}) - {call.ends}, done | {kind}
-        elif isinstance(outcome, Refusal):
-            standing -= {kind} - done
-        elif call.role is Role.HOLD:  # not final, so the provider may be holding it
-            standing |= {kind}
-    held = ledger.held + sum(held for held, _ in turn.counters.values())
-    used = ledger.used - sum(total for _, total in turn.counters.values())
-    return Ledger(standing, done, held, used)
-
-
-def _flaw(move: Move, turn: Turn) -> str | None:
-    book, message, before, after = move.before.book, move.message, move.before, move.after
-    rule = book.rules[type(message.outcome if isinstance(message, Answer) else message)]
-    for effect in turn.effects:
-        if type(effect) not in rule.effects:
-            return f"{rule.decide.__name__} does not declare {type(effect).__name__}"
-    if (
-        turn.called
-        and turn.called.role is not Role.OTHER
-        and type(turn.called) in after.ledger.done
-    ):
-        return f"{type(turn.called).__name__} is called again, after it has succeeded"
-    if after.ledger.held < 0 or after.ledger.used < 0:
-        return "it gives back units that it never took"
-    if (taken := after.ledger.held - before.ledger.held) > (move.available or 0):
-        return f"it takes {taken} with {move.available or 0} available"
-    return None
+def _whole(fields: dict[str, object]) -> bytes:
+    """Unlike `repr`, this hides no address or secret, so any difference tells two parts apart."""
+    return to_json(fields, fallback=repr, bytes_mode="hex")

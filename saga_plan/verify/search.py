@@ -1,4 +1,4 @@
-"""A breadth-first search of one order's states, so the first flaw found has the shortest path.
+"""A breadth-first search of one saga's states, so the first flaw found has the shortest path.
 
 A state is each service's part, and the set of deliveries still under way. Any of those may come
 next, which covers every interleaving and reordering. A call may stay unanswered for any number of
@@ -6,192 +6,198 @@ moves, which is what an unknown outcome looks like to a rule.
 """
 
 from collections import deque
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache
 from operator import attrgetter
 from typing import NamedTuple
 
-from events import Event, OrderCreated
-from saga_plan.declared import Books
 from saga_plan.verify import guarantees
-from saga_plan.verify.parts import Move, Part, Parts, is_idle
-from saga_runtime.settings import SERVICES
-from saga_testing.turn import take_turn
+from saga_plan.verify.checker import Checker
+from saga_plan.verify.parts import Fault, Move, Part, Parts
+from saga_plan.verify.trail import BreachError, Loss
+from saga_runtime.decision import DeadlinePassed, Refusal
+from saga_runtime.errors import UserError
+from saga_runtime.resolutions import Resolution
 
 _mishaps_of = attrgetter("mishaps")
+_is_idle = attrgetter("is_idle")
+_MAX_STATES = 5_000_000
 _MAX_CALM_MOVES = 200
 _MAX_CALM_REPEATS = 3
+_MAX_SETBACKS = 50
 
 # The parts, in the order of the rulebooks, and a bit for each delivery under way.
 State = tuple[tuple[Part, ...], int]
+# Whose move it is, the move, and the bit of the delivery that it uses up, if any.
+Step = tuple[int, Move, int]
 
 
-class Loss(NamedTuple):
-    reader: str
-    event: Event
-
-
-@dataclass
-class BreachError(Exception):
-    what: str
-    path: list[Move | Loss]
-    orders: list[str] | None = None  # whose step each is, where there are two
-
-
-class TooManyStatesError(Exception):
-    pass
+class Bounds(NamedTuple):
+    worst: Fault
+    mishaps: int
+    reorders: bool = True  # if not, each event arrives before anything else happens
 
 
 class Search:
-    def __init__(self, books: Books, order: OrderCreated, max_states: int) -> None:
-        self.parts = Parts(books, order)
-        self.came_from: dict[State, tuple[State, Move] | None] = {}
-        self.moves: set[Move] = set()
-        self._approvers = set(order.approvers)
-        self._guests = set(range(len(SERVICES), len(books)))
-        self._max_states = max_states
+    """Each method raises `BreachError` at the first guarantee that does not hold."""
+
+    def __init__(self, parts: Parts, checker: Checker, bounds: Bounds) -> None:
+        self._parts = parts
+        self._subject = parts.subject
+        self._checker = checker
+        self._bounds = bounds
+        self._came_from: dict[State, tuple[State, Move]] = {}
         self._can_end: set[State] = set()
-        self._are_sound: set[tuple[Part, ...]] = set()
-        self._replayed: set[Part] = set()
-        self._bits_of: dict[int, tuple[int, ...]] = {}
 
     @property
-    def states(self) -> int:
-        return len(self.came_from.keys() | self._can_end)
+    def states(self) -> set[State]:
+        return self._came_from.keys() | self._can_end
 
-    def run(self) -> None:
-        """Raises `BreachError` at the first guarantee that does not hold."""
-        empty: State = (tuple(map(self.parts.fresh, self.parts.books)), 0)
-        self.came_from[empty] = None
-        frontier = deque[State]()
-        self._visit(empty, 0, self.parts.placing(empty[0][0]), 0, frontier)
+    def explore(self) -> None:
+        frontier = deque([self._visit((self._parts.fresh, 0), (0, self._parts.opening, 0))])
         while frontier:
             state = frontier.popleft()
-            for index, move, used in self._next_moves(state):
-                self._visit(state, index, move, used, frontier)
-        for state in list(self.came_from)[1:]:
+            if not state[1]:
+                self._check_lull(state)
+            for step in self._next_steps(state):
+                following = _after(state, step)
+                if following not in self._came_from:
+                    frontier.append(self._visit(state, step))
+                elif step[1] not in self._checker.moves:
+                    self._visit(state, step)
+            if len(self._came_from) > _MAX_STATES:
+                raise UserError(
+                    f"there are over {_MAX_STATES:,} states: does a rule count or collect"
+                    " without end?"
+                )
+
+    def wear_down(self) -> None:
+        """Reaches the escalations that take more mishaps than the bounds allow."""
+        seen: set[Part] = set()
+        for state in list(self._came_from):
+            for index, part in enumerate(state[0]):
+                if part not in seen and not _mishaps(state):
+                    seen.add(part)
+                    self._keep_failing(state, index, (DeadlinePassed,))
+                    self._keep_failing(state, index, (Refusal, DeadlinePassed))
+
+    def require_endings(self) -> None:
+        for state in self._came_from:
             self._require_an_end(state, None)
-            for bit in () if _has_had_mishap(state) else self._bits(state[1]):
+            for bit in () if _mishaps(state) else _bits(state[1]):
                 self._require_an_end(state, bit)
 
-    def _next_moves(self, state: State) -> list[tuple[int, Move, int]]:
+    def _next_steps(self, state: State) -> list[Step]:
         parts, under_way = state
-        had_mishap = _has_had_mishap(state)
+        worst, max_mishaps, reorders = self._bounds
+        mishaps = _mishaps(state)
         # Their turns are shuffled in the runs with no mishap, which keeps these runs few.
-        prompt = self._guests if had_mishap else set()
-        if had_mishap and parts[0].row.state.status != "PENDING":
-            prompt = prompt | {0}
-        found = []
-        for bit in self._bits(under_way):
-            reader = self.parts.deliveries[bit][0]
-            moves = self.parts.on_delivery(parts[reader], bit)
-            # An event that does nothing now need not be tried later too: `_check_replay` does that.
-            if (moves[0].is_idle and moves[-1].is_idle) or reader in prompt:
-                return [(reader, move, 1 << bit) for move in moves]
-            found += [(reader, move, 1 << bit) for move in moves]
+        are_guests_prompt = mishaps and reorders and worst is Fault.OTHER
+        is_first_prompt = are_guests_prompt and self._subject.verdict(parts[0].row.state)
+        steps: list[Step] = []
+        for bit in _bits(under_way):
+            reader = self._parts.deliveries[bit][0]
+            moves = self._parts.on_delivery(parts[reader], bit)
+            its_steps = [(reader, move, 1 << bit) for move in moves if move.fault <= worst]
+            is_prompt = (
+                are_guests_prompt if parts[reader].is_guest else is_first_prompt and not reader
+            )
+            # An event that does nothing now need not be tried later too: the checker replays it.
+            if is_prompt or not reorders or all(map(_is_idle, moves)):
+                return its_steps
+            steps += its_steps
         for index, part in enumerate(parts):
-            if index in prompt and part.row.call:
-                return [(index, self.parts.calm_move(part), 0)]
-            moves = self.parts.own_moves(part)
-            found += [(index, move, 0) for move in moves if not (had_mishap and move.is_mishap)]
-        return found
+            moves = self._parts.own_moves(part)
+            if are_guests_prompt and part.is_guest and part.row.call:
+                return [(index, moves[0], 0)]
+            for move in moves:
+                if move.fault <= worst and mishaps + move.is_mishap <= max_mishaps:
+                    steps.append((index, move, 0))
+        return steps
 
-    def _visit(
-        self, state: State, index: int, move: Move, used: int, frontier: deque[State]
-    ) -> None:
-        if move not in self.moves:
-            self.moves.add(move)
-            if flaw := guarantees.check_move(move) or self._check_replay(move.after):
-                raise BreachError(flaw, [*self._path(state), move])
-        following = _after(state, index, move, used)
-        if following not in self.came_from:
-            self.came_from[following] = state, move
-            if following[0] not in self._are_sound:
-                self._check(following[0], partial(self._path, following))
-            if len(self.came_from) > self._max_states:
-                raise TooManyStatesError
-            frontier.append(following)
+    def _visit(self, state: State, step: Step) -> State:
+        following = _after(state, step)
+        if flaw := self._checker.check(step[1], following[0]):
+            raise BreachError(flaw, [*self._path(state), step[1]])
+        self._came_from.setdefault(following, (state, step[1]))
+        return following
+
+    def _check_lull(self, state: State) -> None:
+        for part in state[0]:
+            for move in self._parts.own_moves(part):
+                if move.fault is Fault.NONE and (move.after is not part or move.error):
+                    return
+        if flaw := guarantees.check_lull(self._subject, state[0], self._bounds.worst):
+            raise BreachError(flaw, self._path(state))
+
+    def _keep_failing(self, state: State, index: int, setbacks: tuple[type, ...]) -> None:
+        """One service meets setback after setback until it escalates. Then an operator acts."""
+        for _ in range(_MAX_SETBACKS):
+            part = state[0][index]
+            moves = self._parts.own_moves(part)
+            if part.row.state.escalation:
+                for move in (move for move in moves if isinstance(move.message, Resolution)):
+                    self._visit(state, (index, move, 0))
+                return
+            if not (setback := next((m for m in moves if issubclass(m.trigger, setbacks)), None)):
+                return
+            state = self._visit(state, (index, setback, 0))
+        if not part.is_guest:
+            flaw = f"{part.book.service} goes on trying, and never tells an operator"
+            raise BreachError(flaw, self._path(state))
 
     def _require_an_end(self, start: State, lost: int | None) -> None:
         """With no further fault, the saga ends from here: also if one delivery is lost."""
         state = start if lost is None else (start[0], start[1] & ~(1 << lost))
         passed: list[State] = []
-        moves: list[Move | Loss] = []
-
-        def path() -> list[Move | Loss]:
-            losses = [] if lost is None else [self.parts.deliveries[lost]]
-            named = [Loss(self.parts.books[reader].service, event) for reader, event in losses]
-            return [*self._path(start), *named, *moves]
-
-        while state not in self._can_end:
+        moves: list[Move] = []
+        flaw = None
+        while not flaw and state not in self._can_end:
             passed.append(state)
             if not (step := self._calm_step(state)):
-                if flaw := guarantees.check_rest(state[0]):
-                    raise BreachError(flaw, path())
+                flaw = guarantees.check_rest(self._subject, state[0])
                 break
             moves.append(step[1])
-            state = _after(state, *step)
-            if flaw := guarantees.check_move(step[1]):
-                raise BreachError(flaw, path())
-            if state[0] not in self._are_sound:
-                self._check(state[0], path)
-            if state[0][0].mishaps > start[0][0].mishaps + _MAX_CALM_REPEATS:
-                raise BreachError("the saga never ends: it goes on like this for ever", path())
-            if len(moves) > _MAX_CALM_MOVES:
-                raise BreachError("the services keep each other busy for ever", path())
+            state = _after(state, step)
+            flaw = self._checker.check(step[1], state[0])
+            if not flaw and state[0][0].mishaps > start[0][0].mishaps + _MAX_CALM_REPEATS:
+                flaw = "the saga never ends: it goes on like this for ever"
+            if not flaw and len(moves) > _MAX_CALM_MOVES:
+                flaw = "the services keep each other busy for ever"
+        if flaw:
+            losses = [] if lost is None else [self._parts.deliveries[lost]]
+            named = [Loss(self._subject.books[reader].service, event) for reader, event in losses]
+            raise BreachError(flaw, [*self._path(start), *named, *moves])
         self._can_end.update(passed)
 
-    def _calm_step(self, state: State) -> tuple[int, Move, int] | None:
+    def _calm_step(self, state: State) -> Step | None:
         """Events arrive and calls succeed. Deadlines pass only when nothing else is left."""
         parts, under_way = state
-        for bit in self._bits(under_way):
-            reader = self.parts.deliveries[bit][0]
-            return reader, self.parts.on_delivery(parts[reader], bit)[0], 1 << bit
+        for bit in _bits(under_way):
+            reader = self._parts.deliveries[bit][0]
+            return reader, self._parts.on_delivery(parts[reader], bit)[0], 1 << bit
         waiting = [n for n, part in enumerate(parts) if part.row.call]
         waiting = waiting or [n for n, part in enumerate(parts) if part.has_deadline][::-1]
-        return (waiting[0], self.parts.calm_move(parts[waiting[0]]), 0) if waiting else None
+        return (waiting[0], self._parts.own_moves(parts[waiting[0]])[0], 0) if waiting else None
 
-    def _check(self, parts: tuple[Part, ...], path: Callable[[], list[Move | Loss]]) -> None:
-        approved = {part.book.service for part in parts if part.has_approved}
-        if flaw := guarantees.check_state(parts, not self._approvers <= approved):
-            raise BreachError(flaw, path())
-        self._are_sound.add(parts)
-
-    def _check_replay(self, part: Part) -> str | None:
-        """Any event that a service has had may come again, even once its step has been pruned."""
-        if part in self._replayed:
-            return None
-        self._replayed.add(part)
-        events = [self.parts.deliveries[bit][1] for bit in sorted(part.heard)]
-        kept = part.row.steps & {event.step for event in events if event.wants_answer}
-        pruned = replace(part.row, steps=kept)
-        for event in events:
-            available = dict.fromkeys(part.book.counters_for(event), 1)
-            if not is_idle(pruned, take_turn(part.book, pruned, event, available)):
-                return (
-                    f"a duplicate of {event.step} would now have an effect in {part.book.service}"
-                )
-        return None
-
-    def _bits(self, under_way: int) -> tuple[int, ...]:
-        if (bits := self._bits_of.get(under_way)) is None:
-            bits = tuple(bit for bit in range(under_way.bit_length()) if under_way >> bit & 1)
-            self._bits_of[under_way] = bits
-        return bits
-
-    def _path(self, state: State) -> list[Move | Loss]:
-        path: list[Move | Loss] = []
-        while step := self.came_from[state]:
+    def _path(self, state: State) -> list[Move]:
+        path: list[Move] = []
+        while step := self._came_from.get(state):
             state, move = step
             path.append(move)
         return path[::-1]
 
 
-def _has_had_mishap(state: State) -> bool:
-    return any(map(_mishaps_of, state[0]))
+@cache
+def _bits(under_way: int) -> tuple[int, ...]:
+    return tuple(bit for bit in range(under_way.bit_length()) if under_way >> bit & 1)
 
 
-def _after(state: State, index: int, move: Move, used: int) -> State:
-    parts, under_way = state
-    return (*parts[:index], move.after, *parts[index + 1 :]), under_way & ~used | move.sends
+def _mishaps(state: State) -> int:
+    return sum(map(_mishaps_of, state[0]))
+
+
+def _after(state: State, step: Step) -> State:
+    index, move, used = step
+    parts = list(state[0])
+    parts[index] = move.after
+    return tuple(parts), state[1] & ~used | move.sends

@@ -1,98 +1,105 @@
-"""Runs every check, and says what was explored."""
+"""Runs every check on the checkout, the cheapest first, and says what was explored."""
 
 from dataclasses import dataclass, field
 
-from rich.table import Table
-from rich.text import Text
-
-from events import Event
-from saga_plan.declared import Books, flaws, steps
-from saga_plan.samples import sample_orders
+from events import OrderCreated
+from saga_plan.declared import Books, flaws
+from saga_plan.samples import large_order, sample_orders
+from saga_plan.verify.checker import Checker
+from saga_plan.verify.checkout import Checkout
 from saga_plan.verify.contest import contest
-from saga_plan.verify.parts import Move
-from saga_plan.verify.search import BreachError, Loss, Search, TooManyStatesError
-from saga_runtime.decision import DeadlinePassed
-from saga_runtime.errors import UserError
-from saga_runtime.settings import SERVICES
-from saga_testing.turn import Answer
+from saga_plan.verify.coverage import Coverage, unreachable, unused_options
+from saga_plan.verify.parts import Fault, Parts
+from saga_plan.verify.search import Bounds, Search, State
+from saga_plan.verify.trail import BreachError
+
+_NO_FAULT = Bounds(Fault.NONE, mishaps=3)  # a guest's deadline is counted, though it is no fault
+_REFUSALS = Bounds(Fault.REFUSAL, mishaps=0)
+_IN_ORDER = Bounds(Fault.OTHER, mishaps=2, reorders=False)
+_ANY_ORDER = Bounds(Fault.OTHER, mishaps=1)
 
 BOUNDS = (
-    "any refusals, a cancellation or a time-out, and at most one mishap: a lost delivery, a"
-    " repeated verdict, a participant's deadline, or a refused undo or irreversible step. After a"
-    " mishap, a decided order and any added participant take their events promptly. From every"
-    " state, the saga must be able to end."
+    "any refusals, a cancellation or a time-out, and every operator's action. With events in any"
+    " order, one mishap: a lost delivery, a repeated verdict, a participant's deadline, an"
+    " answer that escalates, or a refused undo, retry or irreversible step; after it, a decided"
+    " order and any added participant take their events promptly. With events in order, two"
+    " mishaps other than losses. Only rules are run: no SQL, Kafka or provider's adapter."
 )
-_MAX_STATES = 5_000_000
 
 
 @dataclass
 class Result:
+    orders: int = 0
     states: int = 0
     contested_states: int = 0
     flaws: list[str] = field(default_factory=list)
     breach: BreachError | None = None
-    unexplored: list[str] = field(default_factory=list)
+    unchecked: list[str] = field(default_factory=list)  # rules that cannot run with these services
 
     @property
     def ok(self) -> bool:
         return not self.flaws and not self.breach
 
 
+class _Trial:
+    """The searches on one sample order, which share what they have worked out."""
+
+    def __init__(self, books: Books, order: OrderCreated) -> None:
+        self.states: set[State] = set()
+        self.contested_states = 0
+        self._cart = order.cart
+        self._subject = Checkout(books, order)
+        self._parts = Parts(self._subject)
+        self.checker = Checker(self._parts)
+
+    def search(self, bounds: Bounds) -> None:
+        search = Search(self._parts, self.checker, bounds)
+        search.explore()
+        self.contested_states = contest(self._parts.fresh[1], self.checker.moves, self._cart)
+        if not bounds.reorders:
+            search.wear_down()
+        if bounds.worst is Fault.OTHER:
+            search.require_endings()
+        self.states |= search.states
+
+    def completes(self) -> bool:
+        return any(self._subject.is_completed(parts[0].row.state) for parts, _ in self.states)
+
+
 def verify(books: Books) -> Result:
-    result = Result(flaws=list(flaws(books)))
+    result = Result(flaws=[*flaws(books), *unreachable(books[Checkout.members :], books)])
     if result.flaws:
         return result
-    seen: set[tuple[str, type]] = set()
+    orders = [large_order(books), *sample_orders(books)]
+    trials = [_Trial(books, order) for order in orders]
     try:
-        for order in sample_orders(books):
-            search = Search(books, order, _MAX_STATES)
-            try:
-                search.run()
-            finally:
-                result.states += search.states
-            inventory = search.parts.fresh(books[1])
-            stock_moves = [move for move in search.moves if move.before.book is books[1]]
-            result.contested_states += contest(inventory, stock_moves)
-            seen |= {(m.before.book.service, type(e)) for m in search.moves for e in _effects(m)}
+        _search(books, trials, result)
     except BreachError as breach:
         result.breach = breach
-        return result
-    except TooManyStatesError:
-        raise UserError(
-            f"there are over {_MAX_STATES:,} states: does a rule count or collect without end?"
-        ) from None
-    declared = {(s.service, effect): None for s in steps(books) for effect in s.effects}
-    result.unexplored = [
-        f"{service} never gave {effect.__name__}: add an order that leads there to `sample_orders`"
-        for service, effect in declared
-        if (service, effect) not in seen and service not in SERVICES
-    ]
+    result.orders = len(trials)
+    result.states = sum(len(trial.states) for trial in trials)
+    result.contested_states = sum(trial.contested_states for trial in trials)
     return result
 
 
-def as_trace(breach: BreachError) -> Table:
-    table = Table("", "order", "service", "on", "publishes or calls", box=None, header_style="dim")
-    for number, step in enumerate(breach.path):
-        order_id = breach.orders[number] if breach.orders else "A"
-        table.add_row(str(number + 1), order_id, *map(Text, _cells(step)))
-    return table
+def _search(books: Books, trials: list[_Trial], result: Result) -> None:
+    for trial in trials:
+        trial.search(_NO_FAULT)
+    if not any(trial.completes() for trial in trials):
+        result.flaws.append("no sample order completes: add one that does to `sample_orders`")
+        return
+    for bounds in (_REFUSALS, _IN_ORDER):
+        for trial in trials:
+            trial.search(bounds)
+    large, plain, *asked_for = trials
+    # The last search is by far the longest, so the plain order gets it only if it adds something.
+    is_plain_covered = _coverage(books, plain).is_within(_coverage(books, large))
+    for trial in [large, *asked_for] if is_plain_covered else trials:
+        trial.search(_ANY_ORDER)
+    result.flaws += _coverage(books, *trials).gaps()
+    result.unchecked += unused_options(books)
 
 
-def _cells(step: Move | Loss) -> tuple[str, str, str]:
-    if isinstance(step, Loss):
-        return step.reader, f"{step.event.step} is lost", ""
-    match step.message:
-        case Event() as event:
-            on = event.step + ("" if step.available is None else f" ({step.available} available)")
-        case Answer(outcome):
-            on = f"answer {type(outcome).__name__}"
-        case DeadlinePassed():
-            on = "⏱ deadline"
-        case request:
-            on = f"request {type(request).__name__}"
-    effects = (e.step if isinstance(e, Event) else f"{type(e).__name__}()" for e in _effects(step))
-    return step.before.book.service, on, ", ".join(effects)
-
-
-def _effects(move: Move) -> tuple[object, ...]:
-    return move.turn.effects if move.turn else ()
+def _coverage(books: Books, *trials: _Trial) -> Coverage:
+    moves = (move for trial in trials for move in trial.checker.moves)
+    return Coverage(books, moves)

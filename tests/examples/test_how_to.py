@@ -64,7 +64,7 @@ async def test_it_leads_to_a_verified_running_approver(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     verified = await saga("verify", "fraud", env={}, cwd=tmp_path)
-    assert (verified.code, "Not explored" in verified.out) == (0, False)
+    assert (verified.code, "Not checked" in verified.out) == (0, False)
 
     async with Up(tmp_path, "--with", "fraud", SAGA_APPROVERS="fraud") as up:
         env = read_env_file(up.env_file)

@@ -7,6 +7,7 @@ from events import CourierUnavailable, Event, PaymentCaptured, Unwinding
 from events.registry import EVENT_TYPES
 from events.values import Natural, Text
 from saga_plan import contracts
+from saga_plan.compatibility import differences
 from saga_plan.participants import rulebooks
 from tests.support.system import saga
 
@@ -18,7 +19,7 @@ def findings(base=Event, name="PaymentCaptured", **fields):
 
 async def test_the_committed_contracts_are_todays():
     done = await saga("contracts", "check", env={})
-    assert (done.code, done.out) == (0, "Compatible.\n")
+    assert (done.code, done.out) == (0, f"Compatible: the {len(EVENT_TYPES)} built-in events.\n")
 
 
 def test_every_event_has_a_stored_sample():
@@ -67,3 +68,20 @@ def test_a_removed_event_fails():
     fewer = {name: kind for name, kind in EVENT_TYPES.items() if name != "StockReserved"}
     found = contracts.check(rulebooks(), types=fewer)
     assert ("StockReserved is removed or renamed: it would break payment", True) in found
+
+
+@pytest.mark.parametrize("holder", [lambda v: dict[str, v], lambda v: tuple[int, v]])
+def test_a_change_inside_a_mapping_or_a_tuple_is_found(holder):
+    old, new = (
+        create_model("Scored", scores=holder(create_model("Score", points=kind)))
+        for kind in (int, str)
+    )
+    [found] = differences(old.model_json_schema(), new.model_json_schema())
+    assert (found.what, found.breaks) == ("was integer, and is now string", True)
+
+
+def test_a_value_that_contains_itself_is_compared():
+    class Bundle(Event):
+        parts: "tuple[Bundle, ...]"
+
+    assert list(differences(Bundle.model_json_schema(), Bundle.model_json_schema())) == []

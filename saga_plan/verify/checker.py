@@ -1,0 +1,37 @@
+"""Applies the guarantees once to each move, part and state, whichever search comes to it."""
+
+from collections.abc import Hashable
+
+from saga_plan.verify import guarantees
+from saga_plan.verify.parts import Move, Part, Parts
+
+
+class Checker:
+    def __init__(self, parts: Parts) -> None:
+        self.moves: dict[Move, None] = {}  # all that have been made, oldest first
+        self._parts = parts
+        self._replayed: dict[Hashable, set[int]] = {}  # deliveries, by the contents of a row
+        self._sound_states: set[tuple[Part, ...]] = set()
+
+    def check(self, move: Move, parts_after: tuple[Part, ...]) -> str | None:
+        subject = self._parts.subject
+        if move not in self.moves:
+            self.moves[move] = None
+            if flaw := guarantees.check_move(subject, move) or self._check_part(move.after):
+                return flaw
+        if parts_after in self._sound_states:
+            return None
+        self._sound_states.add(parts_after)
+        return guarantees.check_state(subject, parts_after)
+
+    def _check_part(self, part: Part) -> str | None:
+        kept = frozenset(step for step in part.row.steps if "#" in step)  # repeats are never pruned
+        if (replayed := self._replayed.get((part.contents, kept))) is None:
+            replayed = self._replayed[part.contents, kept] = set()
+            if flaw := guarantees.check_storage(part):
+                return flaw
+        for bit in sorted(part.heard - replayed):
+            replayed.add(bit)
+            if flaw := guarantees.check_duplicate(part, set(kept), self._parts.deliveries[bit][1]):
+                return flaw
+        return None
