@@ -13,6 +13,7 @@ TYPE = "ce_type"
 SOURCE = "ce_source"
 TIME = "ce_time"
 CAUSATION_ID = "ce_causationid"
+DEPLOYMENT = "ce_deployment"
 TRACEPARENT = "traceparent"
 
 
@@ -45,7 +46,7 @@ class Envelope(NamedTuple):
             event_id(event), event.order_id, name, source, payload, causation_id, traceparent
         )
 
-    def headers(self, time: datetime) -> list[tuple[str, bytes]]:
+    def headers(self, time: datetime, deployment: str | None = None) -> list[tuple[str, bytes]]:
         headers = [
             (TYPE, self.type.encode()),  # first, as most readers need nothing else
             (ID, self.id.encode()),
@@ -54,11 +55,18 @@ class Envelope(NamedTuple):
             ("ce_specversion", b"1.0"),
             ("content-type", b"application/json"),
         ]
+        if deployment:
+            headers.insert(1, (DEPLOYMENT, deployment.encode()))  # the next thing that they read
         if self.causation_id:
             headers.append((CAUSATION_ID, self.causation_id.encode()))
         if self.traceparent:
             headers.append((TRACEPARENT, self.traceparent.encode()))
         return headers
+
+
+def is_foreign(headers: Headers, deployment: bytes) -> bool:
+    """An event that names no deployment is ours, as producers need not name one."""
+    return header(headers, DEPLOYMENT) not in (deployment, None, b"")
 
 
 def header(headers: Headers, name: str) -> bytes | None:

@@ -15,7 +15,8 @@ from saga_runtime.batch import Batch
 
 
 class Handover:
-    def __init__(self) -> None:
+    def __init__(self, deployment: str) -> None:
+        self._deployment = deployment
         self._rows: dict[int, Unsent] = {}
         self._size_bytes = 0
         self._sent_unasked: set[int] = set()  # a poll can see a commit before we hear of it
@@ -27,7 +28,7 @@ class Handover:
             self._needs_poll = True
         for seq, envelope in zip(batch.outbox_seqs, batch.outbox, strict=True):
             if seq not in self._sent_unasked:
-                self._rows[seq] = Unsent(seq, batch.committed_at, envelope)
+                self._rows[seq] = Unsent(seq, batch.committed_at, envelope, self._deployment)
                 self._size_bytes += len(envelope.payload)
         if self._size_bytes > MAX_ROUND_BYTES:
             self.distrust()

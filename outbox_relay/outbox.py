@@ -14,11 +14,15 @@ MAX_ROUND_BYTES = 4_000_000
 # Each poll steps over the rows deleted since the last vacuum, and autovacuum comes once a minute.
 _VACUUM_AFTER_ROWS = 10_000
 
+# A lease or a hold that ends much later than any relay would set it is void: the clock went back.
+_IS_LEASED = f"expires_at > now() AND expires_at < now() + interval '{2 * LEASE_S} s'"
+_IS_HELD = f"retry_at > now() AND (refusal IS NULL OR retry_at < now() + interval '{2 * HOLD_S} s')"
+
 # Losing one of these commits only sends a duplicate, so none waits for the disk.
 _NO_SYNC = "set_config('synchronous_commit', 'off', true)"
 _LEASE = f"""
     UPDATE relay_lease SET holder = $1, expires_at = now() + $2::float8 * interval '1 s'
-    WHERE only_row AND (holder = $1 OR expires_at <= now())
+    WHERE only_row AND (holder = $1 OR NOT ({_IS_LEASED}))
     RETURNING EXISTS (SELECT FROM outbox WHERE retry_at IS NOT NULL), {_NO_SYNC}
 """
 # There is no cursor: a row with a lower number can commit after one with a higher.
@@ -29,7 +33,7 @@ _REMOVE_AND_READ = f"""
     FROM (
         SELECT *, sum(size_bytes) OVER (ORDER BY seq) AS bytes_so_far FROM outbox
         WHERE seq NOT IN (SELECT unnest($1::bigint[]))
-          AND aggregateid NOT IN (SELECT aggregateid FROM outbox WHERE retry_at > now())
+          AND aggregateid NOT IN (SELECT aggregateid FROM outbox WHERE {_IS_HELD})
         ORDER BY seq LIMIT $2
     ) unsent RIGHT JOIN {_NO_SYNC} ON bytes_so_far - size_bytes < {MAX_ROUND_BYTES}
     ORDER BY seq
@@ -41,11 +45,14 @@ class Unsent(NamedTuple):
     seq: int
     time: datetime
     envelope: Envelope
+    deployment: str | None = None
+    timestamp: datetime | None = None  # of the Kafka record, if that is not `time`
 
 
 class Outbox:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, deployment: str) -> None:
         self._database = database
+        self._deployment = deployment
         self.holds_orders = False
         self._dead_rows = 0
         self._holder = secrets.token_hex(8)
@@ -63,7 +70,11 @@ class Outbox:
             self._dead_rows = 0
             await self._database.fetch("VACUUM (SKIP_LOCKED) outbox")
         rows = await self._database.fetch(_REMOVE_AND_READ, acknowledged, limit)
-        unsent = [Unsent(seq, time, Envelope(*rest)) for _, seq, time, *rest in rows if seq]
+        unsent = [
+            Unsent(seq, time, Envelope(*rest), self._deployment)
+            for _, seq, time, *rest in rows
+            if seq
+        ]
         return unsent, len(unsent) == limit or (rows[-1][0] or 0) >= MAX_ROUND_BYTES
 
     async def hold(self, row: Unsent, refusal: str) -> None:

@@ -6,12 +6,13 @@ from contextlib import suppress
 from typing import NoReturn
 
 from aiokafka import AIOKafkaProducer
-from aiokafka.errors import MessageSizeTooLargeError, RecordListTooLargeError
+from aiokafka.errors import InvalidTimestampError
 
 from outbox_relay.handover import Handover
 from outbox_relay.outbox import LEASE_S, Outbox, Unsent
 from outbox_relay.publishing import MAX_BATCH_BYTES, publish
-from saga_runtime.database import Database
+from outbox_relay.refusals import REFUSALS, explain, restamped
+from saga_runtime.deployment import Membership
 from saga_runtime.errors import OutageError
 from saga_runtime.health import Pulse
 from saga_runtime.kafka import Kafka
@@ -23,13 +24,16 @@ _STANDBY_S = 1
 # Another process's commits can only be found by polling: often after work, seldom when idle.
 _MIN_POLL_S = 0.005
 _MAX_POLL_S = 0.25
+_RESTAMP_FOR_S = 60
 
 
 class Relay:
-    def __init__(self, database: Database, kafka: Kafka) -> None:
+    def __init__(self, membership: Membership, kafka: Kafka) -> None:
+        database = membership.database
         self.pulse = Pulse(database.service, "relay")
-        self.handover = Handover()
-        self._outbox = Outbox(database)
+        self.handover = Handover(membership.deployment)
+        self._outbox = Outbox(database, membership.deployment)
+        self._membership = membership
         self._kafka = kafka
         self._tracer = tracer_for(database.service)
         self._acknowledged: list[int] = []  # removed by the next poll
@@ -37,6 +41,7 @@ class Relay:
         self._renew_at = 0.0
         self._polled_at = 0.0
         self._found_others_at = 0.0
+        self._restamp_until = 0.0
 
     async def run(self) -> NoReturn:
         try:
@@ -49,6 +54,7 @@ class Relay:
     async def _relay(self) -> None:
         self.handover.distrust()
         await require_safe_topic(self._kafka)  # start-up cannot tell while Kafka is away
+        await self._membership.require_topic()
         async with self._kafka.producer(max_batch_size=MAX_BATCH_BYTES) as producer:
             while await self._round(producer):
                 self.pulse.beat()
@@ -61,10 +67,15 @@ class Relay:
             return True
         if not (rows := await self._next_rows()):
             return True
+        await self._membership.confirm()
+        is_restamping = time.monotonic() < self._restamp_until
         try:
-            await publish(producer, self._kafka.topic, rows)
-        except (MessageSizeTooLargeError, RecordListTooLargeError):
-            await self._isolate(rows)
+            await publish(producer, self._kafka.topic, restamped(rows) if is_restamping else rows)
+        except REFUSALS as refusal:
+            if isinstance(refusal, InvalidTimestampError) and not is_restamping:
+                self._start_restamping()
+            else:
+                await self._isolate(rows, refusal)
             return False
         self._acknowledged += (row.seq for row in rows)
         if self._tracer:
@@ -97,14 +108,18 @@ class Relay:
             self.handover.ask_for_poll()
         return rows
 
-    async def _isolate(self, rows: list[Unsent]) -> None:
-        """Halves the round until the row that is too large stands alone, and holds its order."""
+    def _start_restamping(self) -> None:
+        self._restamp_until = time.monotonic() + _RESTAMP_FOR_S
+        self.pulse.log.warning(
+            "stamping events with the time of sending",
+            cause="Kafka refused the time of a commit as too old or too far ahead: unless the"
+            " outbox was held up, check the database's clock",
+        )
+
+    async def _isolate(self, rows: list[Unsent], refusal: Exception) -> None:
+        """Halves the round until the row that is refused stands alone, and holds its order."""
         self._limit = max(1, len(rows) // 2)
         if len(rows) == 1:
-            envelope = rows[0].envelope
-            size_bytes = len(envelope.payload.encode())
-            refusal = (
-                f"{envelope.type} of {size_bytes:,} bytes is over the topic's max.message.bytes"
-            )
-            await self._outbox.hold(rows[0], refusal)
-            self.pulse.log.error("order held", order_id=envelope.key, cause=refusal)
+            cause = explain(refusal, rows[0].envelope)
+            await self._outbox.hold(rows[0], cause)
+            self.pulse.log.error("order held", order_id=rows[0].envelope.key, cause=cause)

@@ -1,30 +1,36 @@
-"""Brings the databases and the topic up to date."""
+"""Brings the databases and the topic up to date, and ties them to one deployment."""
 
 import asyncio
 from collections.abc import Sequence
+from contextlib import ExitStack, closing
 
+from saga_cli.deployment.binding import Binder, Change
 from saga_plan.participants import find_all
 from saga_runtime import schema
 from saga_runtime.database import Database
 from saga_runtime.kafka import Kafka
 from saga_runtime.settings import SERVICES, Environment
-from saga_runtime.topic import create_topic
+from saga_runtime.topic import create_topic, require_safe_topic
 
 
-async def migrate(env: Environment, names: Sequence[str] = SERVICES) -> list[str]:
+async def migrate(
+    env: Environment, names: Sequence[str] = SERVICES, change: Change = Change.NONE
+) -> list[str]:
     """Returns a line for each thing that it did."""
-    packages, topic = find_all(names), Kafka(env).topic
-    databases = [Database(env, package.name) for package in packages]
-    paths = [package.path for package in packages]
-    applied = await asyncio.gather(*map(schema.migrate, databases, paths))
-    async with databases[0].session() as first:
-        deployment = await first.fetchval("SELECT id FROM saga_deployment")
-    for database in databases:
-        async with database.session() as connection:
-            await connection.execute("UPDATE saga_deployment SET id = $1", deployment)
-    done = [
-        f"{database.service}: applied {script}"
-        for database, scripts in zip(databases, applied, strict=True)
-        for script in scripts
-    ]
-    return [*done, f"created the topic {topic}"] if await create_topic(env) else done
+    packages, kafka = find_all(names), Kafka(env)
+    with ExitStack() as opened:
+        databases = [opened.enter_context(closing(Database(env, each.name))) for each in packages]
+        if topic_exists := await kafka.has_topic():
+            await require_safe_topic(kafka)
+        binder = Binder(env, kafka, await kafka.cluster_id(), databases, change)
+        await binder.check(topic_exists)
+        paths = [package.path for package in packages]
+        applied = await asyncio.gather(*map(schema.migrate, databases, paths))
+        done = [
+            f"{database.service}: applied {script}"
+            for database, scripts in zip(databases, applied, strict=True)
+            for script in scripts
+        ]
+        if await create_topic(env):
+            done.append(f"created the topic {kafka.topic}")
+        return done + await binder.bind()

@@ -10,8 +10,11 @@ from typing import Generic, NoReturn
 from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition
 from aiokafka.errors import CommitFailedError, IllegalStateError, KafkaError, OffsetOutOfRangeError
 
+from events.envelope import is_foreign
+from saga_runtime.claims import CLAIM_TYPE
 from saga_runtime.decision import S
 from saga_runtime.decoding import KNOWN_TYPES, decode
+from saga_runtime.deployment import Membership
 from saga_runtime.fetching import Chunk, leaders, shared_fetches
 from saga_runtime.gaps import Gap
 from saga_runtime.health import STALLED_AFTER_S, Pulse, backoff_s
@@ -26,6 +29,7 @@ from saga_runtime.writer import Writer
 _COMMIT_EVERY_S = 0.5
 _PROBE_EVERY_S = 3
 _ASK_ALL_EVERY_S = 0.2
+_WARN_EVERY_S = 60
 _GROUP_OPTIONS = {
     # A killed replica's partitions move within the session timeout.
     "session_timeout_ms": 6000,
@@ -43,6 +47,7 @@ class Consumer(Generic[S]):
         rules: Rulebook[S],
         writer: Writer[S],
         kafka: Kafka,
+        membership: Membership,
         metrics: Metrics,
         start_time: Callable[[], Awaitable[datetime | None]],
     ) -> None:
@@ -51,6 +56,7 @@ class Consumer(Generic[S]):
         self._wanted = {name.encode() for name in rules.events}
         self._writer = writer
         self._kafka = kafka
+        self._membership = membership
         self._metrics = metrics
         self._start_time = start_time
         self._fetches = shared_fetches(kafka.topic)
@@ -59,6 +65,7 @@ class Consumer(Generic[S]):
         self._committed: dict[TopicPartition, int] = {}
         self._assigned = asyncio.Event()
         self._read_at = 0.0
+        self._warn_at = 0.0
 
     async def run(self) -> NoReturn:
         await self.pulse.keep_running(self._consume)
@@ -66,6 +73,7 @@ class Consumer(Generic[S]):
     async def _consume(self) -> None:
         group = self._kafka.group(self._rules.service)
         self._assigned.clear()
+        await self._membership.require_topic()
         async with self._kafka.consumer(group_id=group, **_GROUP_OPTIONS) as consumer:
 
             def on_assigned() -> None:
@@ -128,6 +136,7 @@ class Consumer(Generic[S]):
             positions = {partition: self._applied[partition] for partition in partitions}
             chunks = await self._fetches.read(consumer, leader, positions, of_all)
             if items := self._decode(chunks):
+                await self._membership.confirm()
                 await self._writer.deliver(items)
                 oldest_ms = min(chunk.records[0].timestamp for _, chunk in chunks if chunk.records)
                 self._metrics.step_seconds.observe(max(0, time.time() - oldest_ms / 1000))
@@ -156,14 +165,17 @@ class Consumer(Generic[S]):
 
     def _decode(self, chunks: Iterable[tuple[TopicPartition, Chunk]]) -> list[Delivery | Parking]:
         items = []
-        skipped = unknown = 0
+        skipped = unknown = foreign = 0
+        deployment = self._membership.deployment.encode()
         for (topic, partition), chunk in chunks:
             for name, got in zip(chunk.types, chunk.records, strict=True):
                 if name and name not in self._wanted:
                     if name in KNOWN_TYPES:
                         skipped += 1
-                    else:
+                    elif name != CLAIM_TYPE:
                         unknown += 1
+                elif is_foreign(got.headers, deployment):
+                    foreign += 1
                 elif item := chunk.decoded.get(got.offset):
                     items.append(item)
                 else:
@@ -175,7 +187,18 @@ class Consumer(Generic[S]):
             self._metrics.skipped.inc(skipped)
         if unknown:
             self._metrics.unknown.inc(unknown)
+        if foreign:
+            self._report_foreign(foreign)
         return items
+
+    def _report_foreign(self, count: int) -> None:
+        self._metrics.foreign.inc(count)
+        if time.monotonic() >= self._warn_at:
+            self._warn_at = time.monotonic() + _WARN_EVERY_S
+            self.pulse.log.error(
+                "skipping another deployment's events",
+                cause="it shares this topic, and so may take our events: move it to its own",
+            )
 
     async def _keep_committing(self, consumer: AIOKafkaConsumer) -> NoReturn:
         while True:

@@ -93,6 +93,14 @@ class Kafka:
 
         return self._opened(producer, close)
 
+    async def cluster_id(self) -> str:
+        async with self.admin() as admin, asyncio.timeout(TIMEOUT_S):
+            return str((await admin.describe_cluster())["cluster_id"])
+
+    async def has_topic(self) -> bool:
+        async with self.admin() as admin, asyncio.timeout(TIMEOUT_S):
+            return self.topic in await admin.list_topics()
+
     async def partitions(self, admin: AIOKafkaAdminClient) -> list[TopicPartition]:
         return [TopicPartition(self.topic, n) for n in range(len(await self.layout(admin)))]
 

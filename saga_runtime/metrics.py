@@ -36,6 +36,7 @@ class Metrics:
         self._emitted = self.counter("events_emitted", "Events written to the outbox")
         self.skipped = self.counter("events_skipped", "Events of known types with no rule here")
         self.unknown = self.counter("events_unknown", "Events skipped as their type is unknown")
+        self.foreign = self.counter("events_foreign", "Events skipped as another deployment's")
         self.missed = self.counter("events_missed", "Records deleted before they were read")
         self.step_seconds = self.histogram(
             "step_seconds", "From an event's commit until it is applied, for each batch's oldest"

@@ -1,5 +1,6 @@
 """One service, wired together: its rules, database, consumer, deadlines, calls and HTTP."""
 
+from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from typing import Generic, Literal, Protocol
@@ -11,7 +12,8 @@ from saga_runtime.calls import Caller, Provider
 from saga_runtime.consumer import Consumer
 from saga_runtime.database import Database
 from saga_runtime.deadlines import Deadlines
-from saga_runtime.decision import S
+from saga_runtime.decision import Call, CallContext, S
+from saga_runtime.deployment import Membership
 from saga_runtime.health import Pulse
 from saga_runtime.kafka import Kafka
 from saga_runtime.metrics import Metrics
@@ -40,6 +42,14 @@ async def _start_time(database: Database, start: Start) -> datetime | None:
     return migrated_at
 
 
+def _only_while_bound(provider: Provider[S], membership: Membership) -> Provider[S]:
+    async def perform(call: Call, state: S, context: CallContext) -> object:
+        await membership.confirm()
+        return await provider.perform(call, state, context)
+
+    return replace(provider, perform=perform)
+
+
 class Watched(Loop, Protocol):
     pulse: Pulse
 
@@ -59,6 +69,7 @@ class Participant(Generic[S]):
         self.tokens = Tokens.read(env)
         self.database = Database(env, self.name)
         self.kafka = Kafka(env)
+        self.membership = Membership(self.database, self.kafka)
         self.store = store = Store(self.database, rules, table, counters)
         self.writer = Writer(store)
         self.pulses = [self.writer.pulse]
@@ -78,12 +89,14 @@ class Participant(Generic[S]):
                 rules,
                 self.writer,
                 self.kafka,
+                self.membership,
                 self.metrics,
                 partial(_start_time, self.database, start),
             )
         )
         self.add_source(Deadlines(store, self.writer, self.kafka))
         self.add_source(Upkeep(env, self.database, parked))
+        provider = provider and _only_while_bound(provider, self.membership)
         self.callers = [Caller(store, self.writer, provider)] if provider else []
         self.pulses += [caller.pulse for caller in self.callers]
 

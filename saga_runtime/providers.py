@@ -64,6 +64,13 @@ def is_chosen(env: Environment, service: str, provider: str) -> bool:
     return choice == provider
 
 
+def is_same_provider(one: str, other: str | None) -> bool:
+    """A name with no mode, such as "stripe", matches both "stripe test" and "stripe live"."""
+    return other is not None and (
+        one == other or one == other.split()[0] or other == one.split()[0]
+    )
+
+
 def codes(*parts: object) -> str:
     """A provider's error by its codes alone, as its prose may quote a key or an address."""
     named = (part for part in parts if isinstance(part, str) and _CODE.fullmatch(part))

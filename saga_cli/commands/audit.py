@@ -7,6 +7,7 @@ from pydantic_core import to_json, to_jsonable_python
 from saga_cli.audit.report import Report, run_audit
 from saga_cli.audit.summary import summary
 from saga_cli.console import console
+from saga_cli.deployment.checking import require_own_databases
 from saga_runtime.errors import UserError
 from saga_runtime.providers import is_chosen
 from saga_runtime.settings import Environment, read_environment
@@ -25,6 +26,7 @@ def audit(
     env = read_environment()
     if provider and not is_chosen(env, "payment", "stripe"):
         raise UserError("--provider needs a real gateway, and SAGA_PAYMENT_PROVIDER is the sandbox")
+    asyncio.run(require_own_databases(env))
     report = asyncio.run(run_audit(env))
     counts = _reconcile(env, report) if provider else None
     if as_json:

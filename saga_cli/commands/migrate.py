@@ -4,6 +4,8 @@ from typing import Annotated
 import typer
 
 from saga_cli import migrate as migration
+from saga_cli.deployment.binding import Change
+from saga_runtime.errors import UserError
 from saga_runtime.settings import SERVICES, read_environment
 
 app = typer.Typer()
@@ -14,9 +16,20 @@ def migrate(
     services: Annotated[
         list[str] | None, typer.Argument(help="Names or import paths. By default, the four.")
     ] = None,
+    rebind: Annotated[
+        bool,
+        typer.Option(
+            "--rebind", help="Move the deployment to the topic and the providers in the settings."
+        ),
+    ] = False,
+    as_copy: Annotated[
+        bool,
+        typer.Option("--as-copy", help="Make a new deployment of copies of another's databases."),
+    ] = False,
 ) -> None:
     """Create or upgrade the schemas and the topic. Safe to run twice, or twice at once."""
-    print(
-        "\n".join(asyncio.run(migration.migrate(read_environment(), services or SERVICES)))
-        or "up to date"
-    )
+    if rebind and as_copy:
+        raise UserError("give either --rebind or --as-copy")
+    change = Change.REBIND if rebind else Change.COPY if as_copy else Change.NONE
+    done = asyncio.run(migration.migrate(read_environment(), services or SERVICES, change))
+    print("\n".join(done) or "up to date")

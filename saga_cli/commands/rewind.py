@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 from aiokafka.structs import OffsetAndMetadata
 
+from saga_cli.deployment.checking import require_own_databases
 from saga_runtime.errors import UserError
 from saga_runtime.kafka import TIMEOUT_S, Kafka, offset_at
 from saga_runtime.settings import Environment, read_environment, require_service
@@ -39,6 +40,7 @@ async def _rewind(env: Environment, service: str, to: datetime) -> int:
     require_service(env, service)
     if service in ("payment", "shipping"):
         raise UserError(f"{service} would call its provider again for each order that it has lost")
+    await require_own_databases(env)
     kafka = Kafka(env)
     group = kafka.group(service)
     async with (

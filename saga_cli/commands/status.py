@@ -8,6 +8,7 @@ from rich.text import Text
 
 from events.values import printable
 from saga_cli.console import console
+from saga_cli.deployment.checking import require_own_databases
 from saga_cli.diagnosis.evidence import Databases
 from saga_cli.diagnosis.status import LATE_AFTER_S, MAX_EXPLAINED, Status, read_status
 from saga_cli.diagnosis.wording import CAUSES, age, amounts, duration
@@ -34,7 +35,8 @@ def status(
 
 
 async def _read(older_than_s: float) -> Status:
-    with closing(Databases(env := read_environment())) as databases:
+    await require_own_databases(env := read_environment())
+    with closing(Databases(env)) as databases:
         return await read_status(env, databases, older_than_s)
 
 

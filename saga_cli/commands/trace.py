@@ -6,6 +6,7 @@ import typer
 from rich.live import Live
 
 from saga_cli.console import console
+from saga_cli.deployment.checking import require_own_databases
 from saga_cli.diagnosis.evidence import Databases
 from saga_cli.trace.story import Trace, tell
 from saga_cli.trace.timeline import timeline
@@ -33,6 +34,7 @@ def trace(
 
 async def _trace(order_id: str, follow: bool, as_json: bool, whole: bool) -> None:
     env, out, shown = read_environment(), console(), None
+    await require_own_databases(env)
     is_live = follow and out.is_terminal and not as_json
     with (
         closing(Databases(env)) as databases,

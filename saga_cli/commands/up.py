@@ -24,11 +24,12 @@ from saga_cli.stack.files import make_private_folder, open_private, try_lock
 from saga_cli.stack.fleet import port_setting
 from saga_plan.participants import find_all
 from saga_runtime.errors import UserError
-from saga_runtime.settings import SERVICES, read_env_file
+from saga_runtime.settings import SERVICES, read_env_file, setting
 
 DEFAULT_DIRECTORY = Path(".saga")
 OWN_ENTRIES = {"env", "lock", "postgres", "kafka", "logs"}
 WATCH_EVERY_S = 0.25
+_PROVIDERS = ("SAGA_PAYMENT_PROVIDER", "SAGA_SHIPPING_PROVIDER")
 
 app = typer.Typer()
 
@@ -47,11 +48,15 @@ def up(
             "--with", help="The import path of a participant to give a database and a port."
         ),
     ] = None,
+    rebind: Annotated[
+        bool,
+        typer.Option("--rebind", help="As for `saga migrate`: change the topic or a provider."),
+    ] = False,
 ) -> None:
     """Run Postgres, Kafka and the four services on this machine, until Ctrl-C."""
     guests = [package.name for package in find_all(participants or [])]
     with _claim(directory):
-        asyncio.run(run_until_signalled(_serve(directory, infra_only, guests)))
+        asyncio.run(run_until_signalled(_serve(directory, infra_only, guests, rebind)))
 
 
 @contextmanager
@@ -74,13 +79,16 @@ def _claim(directory: Path) -> Iterator[None]:
         yield
 
 
-async def _serve(directory: Path, infra_only: bool, guests: list[str]) -> None:
+async def _serve(directory: Path, infra_only: bool, guests: list[str], rebind: bool) -> None:
     env_file = directory / "env"
     saved = read_env_file(env_file)
     caller = {k: v for k, v in os.environ.items() if k.startswith("SAGA_") or k in saved}
     access = choose_access(saved, caller, will_bind=not infra_only)
     print(f"Starting in {directory.absolute()}", flush=True)
-    async with LocalStack(directory, saved | caller | access) as stack:
+    settings = saved | caller | access
+    if rebind:  # to `saga migrate`, no provider would mean no change
+        settings |= {name: "sandbox" for name in _PROVIDERS if not setting(settings, name)}
+    async with LocalStack(directory, settings, rebind=rebind) as stack:
         access |= await provision(stack.postgres.admin_dsn, guests)
         access |= {name: saved.get(name) or str(free_port()) for name in map(port_setting, guests)}
         stack.env |= access

@@ -32,7 +32,10 @@ class LocalStack:
     for the addresses of its two servers.
     """
 
-    def __init__(self, directory: Path, settings: Environment | None = None) -> None:
+    def __init__(
+        self, directory: Path, settings: Environment | None = None, *, rebind: bool = False
+    ) -> None:
+        self._rebind = rebind
         self.directory = make_private_folder(directory)
         self.postgres = Postgres(self.directory / "postgres")
         self.kafka = Kafka(self.directory / "kafka")
@@ -41,7 +44,9 @@ class LocalStack:
         self.addresses: dict[str, str] = {}
 
     async def __aenter__(self) -> Self:
-        from saga_cli.migrate import migrate  # imports all four services, which is slow
+        # These import all four services, which is slow.
+        from saga_cli.deployment.binding import Change
+        from saga_cli.migrate import migrate
 
         async with AsyncExitStack() as started:
             for part in (self.postgres, self.kafka, self.fleet):
@@ -54,7 +59,7 @@ class LocalStack:
                 raise failures.exceptions[0] from None
             self.addresses["SAGA_KAFKA_BOOTSTRAP"] = self.kafka.bootstrap
             self.env |= self.addresses
-            await migrate(self.env)
+            await migrate(self.env, change=Change.REBIND if self._rebind else Change.NONE)
             self._started = started.pop_all()
         return self
 

@@ -23,12 +23,17 @@ _NEAR_S = 1
 
 @dataclass(frozen=True)
 class Span:
-    """When an order's events can lie. Records carry the time of the database that wrote them."""
+    """Where an order's events can lie. Records carry the time of the database that wrote them."""
 
     start: datetime | None = None
     end: datetime | None = None
     only_recent: bool = False  # for an id that is most likely mistyped
     moments: Sequence[datetime] = ()  # sorted; a long span is read only near these
+    deployment: str | None = None  # if known, other deployments' events are left out
+
+    def is_foreign(self, record: Record) -> bool:
+        ours = self.deployment
+        return ours is not None and envelope.is_foreign(record.headers, ours.encode())
 
     def quiet_until(self, record: Record) -> datetime | None:
         """When to read again, unless `record` is near one of the moments, or past them all."""
@@ -100,7 +105,7 @@ async def _scan(
         if not (chunk := (await fetch(reader, leader, {partition: position})).get(partition)):
             break
         for record in chunk.records:
-            if record.key == key:
+            if record.key == key and not span.is_foreign(record):
                 found.records.append(Located(partition.partition, *_fields(record)))
                 stop = max(stop, record.offset + RECORDS_PAST_END)
         position = chunk.next_offset

@@ -99,10 +99,13 @@ async def _read(
         trace.amount_minor, trace.currency = order["amount_minor"], order["currency"]
     elif "order" not in unreadable:
         trace.notes.append("The order service has no such order.")
-    span = _span(evidence, unreadable)
+    deployment = await _deployment(databases, unreadable)
+    span = replace(_span(evidence, unreadable), deployment=deployment)
     try:
         if whole:
-            found = await find_records(Kafka(env), order_id, Span(span.start))
+            found = await find_records(
+                Kafka(env), order_id, Span(span.start, deployment=deployment)
+            )
         else:
             found = await _follow_footprints(Kafka(env), databases, evidence, span)
         _add_records(trace, found, evidence.steps)
@@ -111,6 +114,15 @@ async def _read(
             raise
         trace.notes.append(f"Its events cannot be read: {outage}")
     return trace, evidence, unreadable
+
+
+async def _deployment(databases: Databases, unreadable: Collection[str]) -> str | None:
+    for service in SERVICES:
+        if service not in unreadable:
+            with suppress(OutageError):
+                [(deployment,)] = await databases.fetch(service, "SELECT id FROM saga_deployment")
+                return str(deployment)
+    return None
 
 
 async def _has_moved(databases: Databases, evidence: Evidence) -> bool:

@@ -9,6 +9,7 @@ from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from events import envelope
 from outbox_relay.outbox import _REMOVE_AND_READ
 from saga_cli.audit.report import run_audit
+from saga_runtime.claims import CLAIM_TYPE
 from saga_runtime.database import Database
 from saga_runtime.kafka import Kafka
 from tests.support.orders import body, line
@@ -52,6 +53,7 @@ async def on_topic(system):
                 found += [
                     (r.key.decode(), envelope.header(r.headers, envelope.TYPE).decode())
                     for r in records
+                    if envelope.header(r.headers, envelope.TYPE) != CLAIM_TYPE
                 ]
     return found
 

@@ -103,7 +103,7 @@ async def test_metrics_count_what_happened_and_logs_tell_no_secret(system):
     assert total("saga_duration_seconds_count") == 2
     assert 0 < total("saga_duration_seconds_sum") < 60
     assert total("saga_parked", service="payment") == 2
-    assert total("saga_records_read_total", service="order") == 8 + 7 + 2
+    assert total("saga_records_read_total", service="order") == 8 + 7 + 2 + 1  # the claim
     assert total("saga_step_seconds_count") > 0
     used = set(re.findall(r"saga_\w+", ALERTS.read_text()))
     assert used <= {sample.name for sample in samples}

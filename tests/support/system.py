@@ -95,14 +95,14 @@ class System:
 
         await until(is_there, timeout_s)
 
-    async def publish(self, *events, source="test"):
+    async def publish(self, *events, source="test", extra_headers=()):
         """Puts events on the topic as a relay would, in one batch."""
         async with self.kafka.producer() as producer:
             sent = []
             for event in events:
                 envelope = Envelope.of(event, source)
                 value, key = envelope.payload.encode(), envelope.key.encode()
-                headers = envelope.headers(datetime.now(UTC))
+                headers = [*envelope.headers(datetime.now(UTC)), *extra_headers]
                 sent.append(await producer.send(self.kafka.topic, value, key, headers=headers))
             await asyncio.gather(*sent)
 
@@ -125,12 +125,16 @@ class System:
         return await until(quiet, timeout_s)
 
 
-@asynccontextmanager
-async def deployed(infra, log_dir, settings=None):
+async def unmigrated(infra, settings=None):
+    """The settings of a new deployment, with empty databases and no topic."""
     name = f"t{secrets.token_hex(4)}"
     env = {"SAGA_PARTITIONS": "4"}  # so that replicas share the work
     env |= fresh_settings() | await provision(infra.admin_dsn, SERVICES, prefix=f"{name}_")
-    env |= {"SAGA_KAFKA_BOOTSTRAP": infra.bootstrap, "SAGA_TOPIC": name} | (settings or {})
-    await migrate(env)
+    return env | {"SAGA_KAFKA_BOOTSTRAP": infra.bootstrap, "SAGA_TOPIC": name} | (settings or {})
+
+
+@asynccontextmanager
+async def deployed(infra, log_dir, settings=None):
+    await migrate(env := await unmigrated(infra, settings))
     async with Fleet(env, log_dir / "logs") as fleet, Client(env) as client:
         yield System(env, fleet, client)

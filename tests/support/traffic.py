@@ -75,8 +75,8 @@ async def parked(system, service):
     return await system.sql(service, "SELECT * FROM parked_events ORDER BY id")
 
 
-async def metric(system, service, name):
-    url = f"{system.fleet.running(service)[0].url(service)}/metrics"
+async def metric(system, service, name, replica=None):
+    url = f"{(replica or system.fleet.running(service)[0]).url(service)}/metrics"
     headers = {"Authorization": f"Bearer {system.env['SAGA_API_TOKEN']}"}
     async with aiohttp.ClientSession() as http, http.get(url, headers=headers) as response:
         families = text_string_to_metric_families(await response.text())

@@ -1,0 +1,1 @@
+"""Ties databases to their deployment, topic and provider, and checks settings against that."""
