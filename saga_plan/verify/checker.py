@@ -25,13 +25,12 @@ class Checker:
         return guarantees.check_state(subject, parts_after)
 
     def _check_part(self, part: Part) -> str | None:
-        kept = frozenset(step for step in part.row.steps if "#" in step)  # repeats are never pruned
-        if (replayed := self._replayed.get((part.contents, kept))) is None:
-            replayed = self._replayed[part.contents, kept] = set()
+        if (replayed := self._replayed.get((part.contents, part.repeats))) is None:
+            replayed = self._replayed[part.contents, part.repeats] = set()
             if flaw := guarantees.check_storage(part):
                 return flaw
         for bit in sorted(part.heard - replayed):
             replayed.add(bit)
-            if flaw := guarantees.check_duplicate(part, set(kept), self._parts.deliveries[bit][1]):
+            if flaw := guarantees.check_duplicate(part, self._parts.deliveries[bit][1]):
                 return flaw
         return None

@@ -56,9 +56,9 @@ def check_storage(part: Part) -> str | None:
     return None
 
 
-def check_duplicate(part: Part, kept_steps: set[str], event: Event) -> str | None:
+def check_duplicate(part: Part, event: Event) -> str | None:
     """Any event that a service has had may come again, even once its step has been pruned."""
-    book, pruned = part.book, replace(part.row, steps=kept_steps)
+    book, pruned = part.book, replace(part.row, steps=set(part.repeats))
     try:
         turn = take_turn(book, pruned, event, dict.fromkeys(book.counters_for(event), PLENTY))
     except Exception as error:

@@ -4,7 +4,6 @@ Each part and each move is worked out once, and is compared by identity from the
 lets the search go through millions of moves in Python.
 """
 
-from collections.abc import Hashable
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
@@ -60,7 +59,12 @@ class Part:
         return {*self.ledger.done, *([type(self.row.call)] if self.row.call else [])}
 
     @cached_property
-    def contents(self) -> Hashable:
+    def repeats(self) -> frozenset[str]:
+        """The steps of repeated events, which are never pruned from the step log."""
+        return frozenset(step for step in self.row.steps if "#" in step)
+
+    @cached_property
+    def contents(self) -> tuple[object, ...]:
         """All that a rule or a provider can see of it."""
         state, call = self.row.state, self.row.call
         stored_call = (type(call), _whole(vars(call) | {"wait_s": 0})) if call else None
@@ -212,7 +216,8 @@ class Parts:
         return Fault.NONE if is_normal else Fault.OTHER
 
     def _one_of_its_kind(self, part: Part) -> Part:
-        history = frozenset(part.row.steps), part.heard, part.ledger, part.mishaps, part.votes
+        # Its other steps are left out: they only stop duplicates, which must have no effect anyway.
+        history = part.repeats, part.heard, part.ledger, part.mishaps, part.votes
         return self._parts.setdefault((part.contents, part.has_deadline, history), part)
 
     def _bit(self, reader: int, event: Event) -> int:
