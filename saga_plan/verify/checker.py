@@ -1,9 +1,12 @@
 """Applies the guarantees once to each move, part and state, whichever search comes to it."""
 
 from collections.abc import Hashable
+from operator import attrgetter
 
 from saga_plan.verify import guarantees
 from saga_plan.verify.parts import Move, Part, Parts
+
+_present_of = attrgetter("present")
 
 
 class Checker:
@@ -11,7 +14,7 @@ class Checker:
         self.moves: dict[Move, None] = {}  # all that have been made, oldest first
         self._parts = parts
         self._replayed: dict[Hashable, set[int]] = {}  # deliveries, by the contents of a row
-        self._sound_states: set[tuple[Part, ...]] = set()
+        self._sound_states: set[tuple[int, ...]] = set()
 
     def check(self, move: Move, parts_after: tuple[Part, ...]) -> str | None:
         subject = self._parts.subject
@@ -19,9 +22,9 @@ class Checker:
             self.moves[move] = None
             if flaw := guarantees.check_move(subject, move) or self._check_part(move.after):
                 return flaw
-        if parts_after in self._sound_states:
+        if (present := tuple(map(_present_of, parts_after))) in self._sound_states:
             return None
-        self._sound_states.add(parts_after)
+        self._sound_states.add(present)
         return guarantees.check_state(subject, parts_after)
 
     def _check_part(self, part: Part) -> str | None:

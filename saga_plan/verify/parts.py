@@ -44,6 +44,7 @@ class Part:
     votes: frozenset[type[Event]] = frozenset()  # the approval or veto that it has published
     # From the first history that led here. Telling such histories apart would multiply the states.
     keys: Keys = field(default_factory=dict)
+    present: int = 0  # the same for parts that differ only in their history
     own_moves: "list[Move] | None" = None
     deliveries: "dict[int, list[Move]]" = field(default_factory=dict)
 
@@ -105,6 +106,7 @@ class Parts:
         self.subject = subject
         self.deliveries: list[tuple[int, Event]] = []  # (index of the reader, event), by bit
         self._parts: dict[object, Part] = {}
+        self._presents: dict[object, int] = {}
         self._bits: dict[tuple[int, type, str], int] = {}
         self.fresh = tuple(
             self._one_of_its_kind(
@@ -216,9 +218,10 @@ class Parts:
         return Fault.NONE if is_normal else Fault.OTHER
 
     def _one_of_its_kind(self, part: Part) -> Part:
+        present = part.contents, part.has_deadline, part.ledger, part.votes
+        part.present = self._presents.setdefault(present, len(self._presents))
         # Its other steps are left out: they only stop duplicates, which must have no effect anyway.
-        history = part.repeats, part.heard, part.ledger, part.mishaps, part.votes
-        return self._parts.setdefault((part.contents, part.has_deadline, history), part)
+        return self._parts.setdefault((part.present, part.repeats, part.heard, part.mishaps), part)
 
     def _bit(self, reader: int, event: Event) -> int:
         key = reader, type(event), event.model_dump_json()

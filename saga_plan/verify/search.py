@@ -19,7 +19,6 @@ from saga_runtime.errors import UserError
 from saga_runtime.resolutions import Resolution
 
 _mishaps_of = attrgetter("mishaps")
-_is_idle = attrgetter("is_idle")
 _MAX_STATES = 5_000_000
 _MAX_CALM_MOVES = 200
 _MAX_CALM_REPEATS = 3
@@ -47,10 +46,16 @@ class Search:
         self._bounds = bounds
         self._came_from: dict[State, tuple[State, Move]] = {}
         self._can_end: set[State] = set()
+        self._delivery_steps = cache(self._find_delivery_steps)
+        self._own_steps = cache(self._find_own_steps)
 
     @property
-    def states(self) -> set[State]:
-        return self._came_from.keys() | self._can_end
+    def states(self) -> int:
+        return len(self._can_end or self._came_from)
+
+    @property
+    def completes(self) -> bool:
+        return any(self._subject.is_completed(parts[0].row.state) for parts, _ in self._came_from)
 
     def explore(self) -> None:
         frontier = deque([self._visit((self._parts.fresh, 0), (0, self._parts.opening, 0))])
@@ -61,9 +66,10 @@ class Search:
             for step in self._next_steps(state):
                 following = _after(state, step)
                 if following not in self._came_from:
-                    frontier.append(self._visit(state, step))
-                elif step[1] not in self._checker.moves:
-                    self._visit(state, step)
+                    frontier.append(following)
+                elif step[1] in self._checker.moves:
+                    continue
+                self._enter(state, step[1], following)
             if len(self._came_from) > _MAX_STATES:
                 raise UserError(
                     f"there are over {_MAX_STATES:,} states: does a rule count or collect"
@@ -82,7 +88,8 @@ class Search:
 
     def require_endings(self) -> None:
         for state in self._came_from:
-            self._require_an_end(state, None)
+            if state not in self._can_end:
+                self._require_an_end(state, None)
             for bit in () if _mishaps(state) else _bits(state[1]):
                 self._require_an_end(state, bit)
 
@@ -96,30 +103,39 @@ class Search:
         steps: list[Step] = []
         for bit in _bits(under_way):
             reader = self._parts.deliveries[bit][0]
-            moves = self._parts.on_delivery(parts[reader], bit)
-            its_steps = [(reader, move, 1 << bit) for move in moves if move.fault <= worst]
-            is_prompt = (
-                are_guests_prompt if parts[reader].is_guest else is_first_prompt and not reader
-            )
+            part = parts[reader]
+            its_steps, is_idle = self._delivery_steps(reader, part, bit)
+            is_prompt = are_guests_prompt if part.is_guest else is_first_prompt and not reader
             # An event that does nothing now need not be tried later too: the checker replays it.
-            if is_prompt or not reorders or all(map(_is_idle, moves)):
+            if is_idle or is_prompt or not reorders:
                 return its_steps
             steps += its_steps
         for index, part in enumerate(parts):
-            moves = self._parts.own_moves(part)
             if are_guests_prompt and part.is_guest and part.row.call:
-                return [(index, moves[0], 0)]
-            for move in moves:
-                if move.fault <= worst and mishaps + move.is_mishap <= max_mishaps:
-                    steps.append((index, move, 0))
+                return [(index, self._parts.own_moves(part)[0], 0)]
+            steps += self._own_steps(index, part, mishaps < max_mishaps)
         return steps
 
+    def _find_delivery_steps(self, reader: int, part: Part, bit: int) -> tuple[list[Step], bool]:
+        moves = self._parts.on_delivery(part, bit)
+        steps = [(reader, move, 1 << bit) for move in moves if move.fault <= self._bounds.worst]
+        return steps, all(move.is_idle for move in moves)
+
+    def _find_own_steps(self, index: int, part: Part, allows_mishap: bool) -> list[Step]:
+        return [
+            (index, move, 0)
+            for move in self._parts.own_moves(part)
+            if move.fault <= self._bounds.worst and (allows_mishap or not move.is_mishap)
+        ]
+
     def _visit(self, state: State, step: Step) -> State:
-        following = _after(state, step)
-        if flaw := self._checker.check(step[1], following[0]):
-            raise BreachError(flaw, [*self._path(state), step[1]])
-        self._came_from.setdefault(following, (state, step[1]))
+        self._enter(state, step[1], following := _after(state, step))
         return following
+
+    def _enter(self, state: State, move: Move, following: State) -> None:
+        if flaw := self._checker.check(move, following[0]):
+            raise BreachError(flaw, [*self._path(state), move])
+        self._came_from.setdefault(following, (state, move))
 
     def _check_lull(self, state: State) -> None:
         for part in state[0]:

@@ -10,7 +10,7 @@ from saga_plan.verify.checkout import Checkout
 from saga_plan.verify.contest import contest
 from saga_plan.verify.coverage import Coverage, unreachable, unused_options
 from saga_plan.verify.parts import Fault, Parts
-from saga_plan.verify.search import Bounds, Search, State
+from saga_plan.verify.search import Bounds, Search
 from saga_plan.verify.trail import BreachError
 
 _NO_FAULT = Bounds(Fault.NONE, mishaps=3)  # a guest's deadline is counted, though it is no fault
@@ -45,14 +45,13 @@ class _Trial:
     """The searches on one sample order, which share what they have worked out."""
 
     def __init__(self, books: Books, order: OrderCreated) -> None:
-        self.states: set[State] = set()
+        self.states = 0  # of its largest search
         self.contested_states = 0
         self._cart = order.cart
-        self._subject = Checkout(books, order)
-        self._parts = Parts(self._subject)
+        self._parts = Parts(Checkout(books, order))
         self.checker = Checker(self._parts)
 
-    def search(self, bounds: Bounds) -> None:
+    def search(self, bounds: Bounds) -> Search:
         search = Search(self._parts, self.checker, bounds)
         search.explore()
         self.contested_states = contest(self._parts.fresh[1], self.checker.moves, self._cart)
@@ -60,10 +59,8 @@ class _Trial:
             search.wear_down()
         if bounds.worst is Fault.OTHER:
             search.require_endings()
-        self.states |= search.states
-
-    def completes(self) -> bool:
-        return any(self._subject.is_completed(parts[0].row.state) for parts, _ in self.states)
+        self.states = max(self.states, search.states)
+        return search
 
 
 def verify(books: Books) -> Result:
@@ -77,15 +74,14 @@ def verify(books: Books) -> Result:
     except BreachError as breach:
         result.breach = breach
     result.orders = len(trials)
-    result.states = sum(len(trial.states) for trial in trials)
+    result.states = sum(trial.states for trial in trials)
     result.contested_states = sum(trial.contested_states for trial in trials)
     return result
 
 
 def _search(books: Books, trials: list[_Trial], result: Result) -> None:
-    for trial in trials:
-        trial.search(_NO_FAULT)
-    if not any(trial.completes() for trial in trials):
+    faultless = [trial.search(_NO_FAULT) for trial in trials]
+    if not any(search.completes for search in faultless):
         result.flaws.append("no sample order completes: add one that does to `sample_orders`")
         return
     for bounds in (_REFUSALS, _IN_ORDER):
