@@ -127,7 +127,7 @@ class Binder:
             await self._refuse_or_take_over(f"{seen.owner}, not {deployment}")
         if seen.owner != deployment:
             seen = await claim(self.kafka, deployment, self.databases[0].service, seen)
-        if seen.owner != deployment:
+        if seen.owner not in (None, deployment):
             raise taken_topic_error(self.kafka.topic, f"{seen.owner} claimed it first")
 
     async def _found_or_join(self, unbound: Sequence[Binding]) -> str:
