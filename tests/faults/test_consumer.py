@@ -215,6 +215,7 @@ async def test_records_deleted_past_a_stopped_services_offset_are_reported_and_s
 @pytest.mark.slow
 async def test_a_capture_in_flight_whose_cancellation_is_deleted_unread_is_refunded(own):
     _, payment = await asyncio.gather(own.fleet.run(*all_but("payment")), own.fleet.run("payment"))
+    await own.caught_up()  # with the claim, whose loss would be a second gap
     order = body(await own.stocked(), payment_method="pm_capture_slow")
     order_id = (await own.client.place(order))["order_id"]
     await own.reaches("payment", order_id, "CAPTURING")
