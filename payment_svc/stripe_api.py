@@ -88,12 +88,9 @@ class StripeApi:
 
 class StripeLane(Lane):
     async def send(self, request: Callable[[], Awaitable[T]]) -> T:
-        await self.pace()
         try:
-            return await request()
+            return await self.paced(request, lambda error: isinstance(error, stripe.RateLimitError))
         except stripe.StripeError as error:
-            if isinstance(error, stripe.RateLimitError):
-                self.slow_down()
             raise _sorted(error) from None
         except (aiohttp.ClientError, TimeoutError) as error:  # the SDK reads the body unguarded
             raise OutageError(f"Stripe's answer broke off: {type(error).__name__}") from None

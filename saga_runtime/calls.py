@@ -6,6 +6,7 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Generic, NoReturn
 
 import asyncpg
@@ -27,7 +28,9 @@ _CALL_BYTES = 2000
 _CALL_TIMEOUT_S = 120
 _RETRY_CAP_S = 30
 _CLAIM_LIMIT = 500
+_OVERLOAD_RETRY_S = 2
 _SWEEP_S = 0.5
+_SHARE_OF_TIME_LEFT = 1 / 3  # that one call may wait for its turn; later steps need the rest
 _NO_SPAN = nullcontext()
 
 _CLAIM = f"""
@@ -39,7 +42,7 @@ _CLAIM = f"""
                   ORDER BY call_due_at LIMIT {_CLAIM_LIMIT} FOR UPDATE SKIP LOCKED) due
         ) sized WHERE so_far <= $1))
     RETURNING order_id, row_to_json(t) AS state, call, call_fields, call_version, call_tries,
-              size_bytes, traceparent, extract(epoch FROM now() - created_at)::float8 AS age_s
+              size_bytes, traceparent, created_at, updated_at, now()
 """
 _POSTPONE = """
     UPDATE {table} SET (call_due_at, call_tries, call_error) = (
@@ -71,6 +74,7 @@ class _Flight(Generic[S]):
     tries: int = 0
     is_repeat: bool = False
     error: str | None = None
+    first_retry_s: float = 0.1
     started_at: float = field(default_factory=time.monotonic)
 
 
@@ -112,8 +116,8 @@ class Caller(Generic[S]):
                     flight.state = row.state  # a cancelled order may need no turn at all
                     flight.ticket.send_away(OrderChangedError())
             elif not row.call.wait_s:
-                age_s = (batch.committed_at - row.created_at).total_seconds()
-                ticket = _ticket(row.state, row.call, age_s)
+                now = batch.committed_at
+                ticket = _ticket(row.state, row.call, row.created_at, opened_at=now, now=now)
                 self._start(
                     _Flight(
                         row.state,
@@ -145,7 +149,9 @@ class Caller(Generic[S]):
             flight.error = describe(error)
             flight.tries += 1
             self.pulse.retries += 1
-            if not isinstance(error, OverloadError):  # those come by the thousand
+            if isinstance(error, OverloadError):  # by the thousand, and a quick retry cannot help
+                flight.first_retry_s = _OVERLOAD_RETRY_S
+            else:
                 self.pulse.log.warning(
                     "outcome unknown", order_id=order_id, call=str(flight.call), cause=flight.error
                 )
@@ -188,7 +194,7 @@ class Caller(Generic[S]):
                 cause = f"its row cannot be read: {describe(error)}"
                 self.pulse.log.error("call not made", order_id=row["order_id"], cause=cause)
                 call = row["call"], row["call_version"]
-                unreadable[row["order_id"]] = _next_try(*call, row["call_tries"] + 1, cause)
+                unreadable[row["order_id"]] = _next_try(*call, row["call_tries"] + 1, cause, 1)
         await self._schedule(unreadable)
         self.pulse.beat()
         await asyncio.sleep(0 if len(claimed) == _CLAIM_LIMIT else _SWEEP_S)
@@ -198,7 +204,7 @@ class Caller(Generic[S]):
         call = parse_call(self._store.rules, row["call"], row["call_fields"])
         ours, version = self._flights.get(state.order_id), row["call_version"]
         if not ours or ours.error or (ours.call, ours.call_version) != (call, version):
-            ticket = _ticket(state, call, row["age_s"])
+            ticket = _ticket(state, call, row["created_at"], row["updated_at"], row["now"])
             flight = _Flight(state, call, version, row["size_bytes"], row["traceparent"], ticket)
             flight.tries, flight.is_repeat = row["call_tries"], True
             self._start(flight)
@@ -210,7 +216,9 @@ class Caller(Generic[S]):
         failed = [flight for flight in due if flight.error]
         await self._schedule(
             {
-                f.state.order_id: _next_try(str(f.call), f.call_version, f.tries, f.error)
+                f.state.order_id: _next_try(
+                    str(f.call), f.call_version, f.tries, f.error, f.first_retry_s
+                )
                 for f in due
             }
         )
@@ -225,14 +233,20 @@ class Caller(Generic[S]):
         return await self._store.database.fetch(sql.format(table=self._store.table), *args)
 
 
-def _next_try(call: str, version: int | None, tries: int, error: str | None) -> dict[str, object]:
-    delay_s = backoff_s(tries, cap_s=_RETRY_CAP_S) if error else CALL_LEASE_S
+def _next_try(
+    call: str, version: int | None, tries: int, error: str | None, first_retry_s: float
+) -> dict[str, object]:
+    delay_s = backoff_s(tries, first_retry_s, _RETRY_CAP_S) if error else CALL_LEASE_S
     return {"call": call, "version": version, "tries": tries, "error": error, "delay_s": delay_s}
 
 
-def _ticket(state: object, call: Call, age_s: float) -> Ticket:
+def _ticket(
+    state: object, call: Call, began_at: datetime, opened_at: datetime, now: datetime
+) -> Ticket:
     """If the state keeps its order's `timeout_s`, lanes favour orders that can still finish."""
     timeout_s = getattr(state, "timeout_s", None)
-    if timeout_s and call.role in (Role.HOLD, Role.PIVOT):
-        return Ticket(late_at=time.monotonic() - age_s + timeout_s / 2)
-    return Ticket()
+    if not timeout_s or call.role not in (Role.HOLD, Role.PIVOT):
+        return Ticket()
+    left_s = timeout_s - (opened_at - began_at).total_seconds()
+    waited_s = (now - opened_at).total_seconds()
+    return Ticket(late_at=time.monotonic() - waited_s + left_s * _SHARE_OF_TIME_LEFT)

@@ -4,13 +4,16 @@ import asyncio
 import math
 import time
 from bisect import bisect_right, insort
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from operator import attrgetter
+from typing import TypeVar
 
 from saga_runtime.errors import OutageError
+
+T = TypeVar("T")
 
 # Well inside a call's own time limit, which must not cut off a request that is under way.
 _LONGEST_WAIT_S = 30
@@ -18,7 +21,11 @@ _LONGEST_WAIT_S = 30
 _MOST_WAITING = 1000
 # The event loop's timers are coarser than a high rate's interval.
 _SLACK_S = 0.02
+# A turn is given this early, so that a busy event loop lets none of the rate go unused.
+_AHEAD_S = 0.2
 _TURNS_LOST_TO_A_429 = 10
+_LONGEST_PAUSE_S = 0.08  # after one 429. Any longer would leave part of the limit unused.
+_TRIES_AFTER_A_429 = 10
 
 
 class OverloadError(OutageError):
@@ -33,8 +40,8 @@ class OrderChangedError(Exception):
 class Ticket:
     """A call's claim to a turn."""
 
-    # When half of its order's time is gone, on the monotonic clock. A call that no deadline can
-    # overtake, such as a refund, is never late, and goes first.
+    # When it has used up its share of its order's time, on the monotonic clock. A call that no
+    # deadline can overtake, such as a refund, is never late, and goes first.
     late_at: float = -math.inf
     has_had_turn: bool = False
     turn: asyncio.Future[None] | None = None
@@ -53,9 +60,9 @@ _late_at = attrgetter("late_at")
 class Lane:
     """A call that has its turn makes all its requests ahead of those that wait.
 
-    The oldest order goes first, unless it is late. Under overload, first come, first served would
-    give every turn to an order that is about to time out, and none would complete. So late orders
-    get only the turns that are left over, and of those the one with the most time left goes first.
+    The call that will be late soonest goes first. Under overload, first come, first served would
+    give every turn to an order that is about to time out, and none would complete. So calls that
+    are late already get only the turns that are left over, the least late first.
     """
 
     def __init__(self, provider: str, requests_per_s: float, at_once: int) -> None:
@@ -76,6 +83,20 @@ class Lane:
         finally:
             self._end_turn()
 
+    async def paced(
+        self, request: Callable[[], Awaitable[T]], is_429: Callable[[Exception], bool]
+    ) -> T:
+        """A request that met a 429 did nothing, so it keeps its call's turn and is sent again."""
+        tries_left = _TRIES_AFTER_A_429
+        while True:
+            await self.pace()
+            try:
+                return await request()
+            except Exception as error:
+                if not (is_429(error) and (tries_left := tries_left - 1)):
+                    raise
+                self.slow_down()
+
     async def pace(self) -> None:
         """Awaited before each request."""
         send_at = max(self._next_at, time.monotonic())
@@ -85,7 +106,7 @@ class Lane:
 
     def slow_down(self) -> None:
         """The provider said 429: other clients share its limit."""
-        lost_s = self._interval_s * _TURNS_LOST_TO_A_429
+        lost_s = min(self._interval_s * _TURNS_LOST_TO_A_429, _LONGEST_PAUSE_S)
         self._next_at = max(self._next_at, time.monotonic() + lost_s)
 
     async def _wait(self, ticket: Ticket) -> None:
@@ -123,7 +144,7 @@ class Lane:
         self._next_look = None
         if not (self._waiting and self._room):
             return
-        if (wait_s := self._next_at - time.monotonic()) > _SLACK_S:
+        if (wait_s := self._next_at - _AHEAD_S - time.monotonic()) > _SLACK_S:
             self._look_soon(wait_s)
             return
         turn = self._waiting.pop(self._first_in_line()).turn

@@ -38,11 +38,9 @@ class EasyPostLane(Lane):
         return await self._send(RequestMethod.POST, path, body)
 
     async def _send(self, method: RequestMethod, path: str, body: dict[str, Any]) -> dict[str, Any]:
-        await self.pace()
-        request = partial(self._request, method, path, body)
+        in_thread = asyncio.get_running_loop().run_in_executor
+        request = partial(in_thread, self._threads, self._request, method, path, body)
         try:
-            return await asyncio.get_running_loop().run_in_executor(self._threads, request)
+            return await self.paced(request, lambda error: getattr(error, "http_status", 0) == 429)
         except EasyPostError as error:
-            if getattr(error, "http_status", None) == 429:
-                self.slow_down()
             raise classify(error) from None

@@ -39,7 +39,8 @@ def verbs_for(item: Item) -> tuple[str, ...]:
     """The likely ones. The service is the judge, and says why if it refuses."""
     if item.kind == "parked":
         return ("retry", "discard")
-    if item.kind != "escalated" or item.cause.endswith("past the order's deadline"):
+    clears_itself = ("past the order's deadline", "the gateway keeps failing")
+    if item.kind != "escalated" or any(words in item.cause for words in clears_itself):
         return ()
     return {"shipping": ("retry", "done", "abandon"), "payment": ("retry", "done")}.get(
         item.service, ("retry",)
