@@ -57,7 +57,6 @@ class Parked:
 
 class ParkedEvents(Generic[S]):
     def __init__(self, store: Store[S], writer: Writer[S]) -> None:
-        self.store, self.writer = store, writer
         self._database = store.database
         self._types = store.rules.events
         self._writer = writer

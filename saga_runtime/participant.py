@@ -13,6 +13,7 @@ from saga_runtime.consumer import Consumer
 from saga_runtime.database import Database
 from saga_runtime.deadlines import Deadlines
 from saga_runtime.decision import Call, CallContext, S
+from saga_runtime.deferred import DeferredEvents
 from saga_runtime.deployment import Membership
 from saga_runtime.health import Pulse
 from saga_runtime.kafka import Kafka
@@ -95,6 +96,7 @@ class Participant(Generic[S]):
             )
         )
         self.add_source(Deadlines(store, self.writer, self.kafka))
+        self.add_source(DeferredEvents(store, self.writer))
         self.add_source(Upkeep(env, self.database, parked))
         provider = provider and _only_while_bound(provider, self.membership)
         self.callers = [Caller(store, self.writer, provider)] if provider else []

@@ -1,17 +1,15 @@
 """Chores that no order waits for."""
 
 import asyncio
-from typing import Generic
+from typing import Generic, NoReturn
 
 from pydantic import Field
 
 from saga_runtime.database import Database
 from saga_runtime.decision import S
-from saga_runtime.deferred import DeferredEvents
 from saga_runtime.health import Pulse
 from saga_runtime.parking import ParkedEvents
 from saga_runtime.settings import Environment, Settings
-from saga_runtime.tasks import together
 
 _EVERY_S = 5
 _PRUNE_ROWS = 2000
@@ -39,11 +37,8 @@ class Upkeep(Generic[S]):
         self._database = database
         self._parked = parked
 
-    async def run(self) -> None:
-        await together(
-            self.pulse.keep_running(self._turn),
-            DeferredEvents(self._parked.store, self._parked.writer).run(),
-        )
+    async def run(self) -> NoReturn:
+        await self.pulse.keep_running(self._turn)
 
     async def _turn(self) -> None:
         await self._parked.release_stranded()

@@ -61,6 +61,7 @@ _BACKLOG = """
     SELECT (SELECT count(*) FROM outbox) AS unsent,
            (SELECT count(*) FROM outbox WHERE refusal IS NOT NULL) AS refused_by_kafka,
            (SELECT count(*) FROM parked_events WHERE resolved_at IS NULL) AS parked,
+           (SELECT count(*) FROM deferred_events) AS deferred,
            (SELECT count(*) FROM saga_state WHERE escalation IS NOT NULL) AS escalated,
            (SELECT count(*) FROM saga_state WHERE call_due_at IS NOT NULL AND call_tries > 0)
                AS failing_calls

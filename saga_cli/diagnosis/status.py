@@ -30,6 +30,7 @@ class ServiceStatus(BaseModel):
     database_trouble: str | None = None
     oldest_unsent_s: float | None = None
     parked: int | None = None
+    deferred: int | None = None
     escalated: int | None = None
     failing_calls: int | None = None
 

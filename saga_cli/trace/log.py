@@ -60,6 +60,7 @@ _fields = attrgetter(*Located._fields[1:])
 class Found:
     records: list[Located] = field(default_factory=list)
     is_cut_short: bool = False
+    is_blocked: bool = False  # by a Kafka transaction that is still open
     passed_over: int = 0  # records, in the quiet stretches
 
     @property
@@ -103,7 +104,8 @@ async def _scan(
     [leader] = await leaders(reader, [partition])
     while position < min(stop, end):
         if not (chunk := (await fetch(reader, leader, {partition: position})).get(partition)):
-            break
+            found.is_blocked = True
+            return
         for record in chunk.records:
             if record.key == key and not span.is_foreign(record):
                 found.records.append(Located(partition.partition, *_fields(record)))

@@ -164,6 +164,8 @@ def _add_records(trace: Trace, found: Found, steps: Collection[str]) -> None:
     if trace.status and not found.has_start and (found.records or trace.saga != "RUNNING"):
         trace.notes.append("Some or all of its events have aged out of the topic.")
     unseen = {step.rpartition(".")[2] for step in steps} - {event.type for event in trace.events}
+    if found.is_blocked:
+        trace.notes.append("Reading stopped at a Kafka transaction that is still open.")
     if found.is_cut_short and (unseen or trace.saga in (None, "RUNNING")):
         trace.notes.append(f"Reading stopped {RECORDS_PAST_END:,} records after its last change.")
     if found.passed_over:

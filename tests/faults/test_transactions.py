@@ -101,7 +101,7 @@ async def test_deadlines_wait_for_an_event_behind_an_open_transaction(system):
         behind = await send(system, relay, sku)
         reading = asyncio.create_task(system.caught_up("inventory"))  # as a deadline does
         found = await find_records(system.kafka, undecided, Span())
-        assert (found.records, found.is_cut_short) == ([], True)
+        assert (found.records, found.is_blocked) == ([], True)
         await asyncio.wait([reading], timeout=1)
         assert (reading.done(), await reserved(system)) == (False, set())
         await slow.abort_transaction()
