@@ -47,6 +47,20 @@ groups:
           summary: "{{ $labels.service }} has parked events"
           runbook: A bad deploy
 
+      - alert: SagaEventsDeferred
+        expr: max by (service) (saga_deferred) > 0
+        for: 5m
+        labels: { severity: ticket }
+        annotations:
+          summary: "{{ $labels.service }} has events that keep waiting: see `saga parked list`"
+
+      - alert: SagaForeignEvents
+        expr: sum(rate(saga_events_foreign_total[5m])) > 0
+        labels: { severity: page }
+        annotations:
+          summary: "Another deployment is writing to this topic"
+          runbook: A process is refused its database or its topic
+
       - alert: SagaEscalated
         expr: max by (service) (saga_escalated) > 0
         for: 5m

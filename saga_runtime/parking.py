@@ -6,9 +6,11 @@ from typing import Generic
 
 import asyncpg
 
+from events.envelope import is_foreign
 from saga_runtime.batch import BEHIND_PARKED
 from saga_runtime.decision import S
 from saga_runtime.decoding import decode
+from saga_runtime.deployment import read_binding
 from saga_runtime.errors import OutageError, RefusedError, describe
 from saga_runtime.inputs import Action, Parking, RawRecord, Replay
 from saga_runtime.store import Store
@@ -78,6 +80,9 @@ class ParkedEvents(Generic[S]):
     async def retry(self, parked: Parked, action: Action | None) -> None:
         """A crash between the two steps leaves a duplicate parked, which is harmless."""
         replay = self.as_input(parked)
+        deployment = (await read_binding(self._database)).deployment
+        if is_foreign(parked.record.headers, deployment.encode()):  # 0.1.0 parks those too
+            raise RefusedError("it is another deployment's event: discard it")
         try:
             await self._writer.submit(replay)
         except OutageError:

@@ -3,6 +3,7 @@ from contextlib import closing
 import typer
 
 from saga_cli.client import Client
+from saga_cli.deployment.checking import require_own_databases
 from saga_cli.diagnosis.evidence import Databases
 from saga_cli.web.overview import Watcher
 from saga_cli.web.routes import create_console
@@ -19,6 +20,7 @@ def console() -> None:
     env = read_environment()
 
     async def start() -> Stages:
+        await require_own_databases(env)
         return [[_Console(env)]]
 
     run_process(env, start)

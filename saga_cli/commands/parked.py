@@ -13,6 +13,7 @@ from rich.text import Text
 from events.values import printable
 from saga_cli.client import Client, Json
 from saga_cli.console import console
+from saga_cli.deployment.checking import require_own_databases
 from saga_cli.parked.actions import act
 from saga_cli.parked.items import Item, Ref, read_details, read_items
 from saga_runtime.errors import OutageError, UserError
@@ -103,6 +104,7 @@ def abandon(ids: Ids, dry_run: DryRun = False, note: Note = "", by: By = None) -
 async def _everything(limit: int | None) -> tuple[list[Item], bool]:
     """The items, and whether every database answered."""
     env, items, is_whole = read_environment(), list[Item](), True
+    await require_own_databases(env)
     for service in services_in(env):
         try:
             items += (found := await read_items(env, service, limit=limit))
@@ -131,6 +133,7 @@ def _act(ids: list[str], verb: str, dry_run: bool, note: str, by: str | None, mo
     body = {"operator": by or getpass.getuser(), "note": note, "dry_run": dry_run} | more
 
     async def act_on_all() -> list[bool]:
+        await require_own_databases(env)
         turns = asyncio.Semaphore(_AT_ONCE)
 
         async def act_on(ref: Ref) -> bool:
