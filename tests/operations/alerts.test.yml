@@ -19,6 +19,8 @@ tests:
       - { series: 'saga_outbox_oldest_seconds{service="order"}', values: 0+60x30 }
       - { series: 'saga_consumer_lag{service="order",partition="0"}', values: 20000+0x30 }
       - { series: 'saga_parked{service="order"}', values: 1+0x30 }
+      - { series: 'saga_deferred{service="order"}', values: 1+0x30 }
+      - { series: 'saga_events_foreign_total{service="order"}', values: 0+1x30 }
       - { series: 'saga_escalated{service="order"}', values: 1+0x30 }
       - { series: 'saga_failing_calls{service="shipping"}', values: 1+0x30 }
       - { series: 'saga_ended_total{outcome="FAILED"}', values: 0+10x30 }
@@ -32,4 +34,4 @@ tests:
     promql_expr_test:
       - expr: count(count by (alertname) (ALERTS{alertstate="firing"}))
         eval_time: 30m
-        exp_samples: [{ labels: "{}", value: 10 }]
+        exp_samples: [{ labels: "{}", value: 12 }]
