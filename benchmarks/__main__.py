@@ -24,9 +24,9 @@ from benchmarks.running import Plan, run_once
 from benchmarks.sweep import MOST_CLIENTS
 from benchmarks.tables import show_run
 from benchmarks.workloads import RETAIL, WORKLOADS
-from saga_cli.stack import run_until_signalled
-from saga_cli.stack.kafka_jars import kafka_jars
-from saga_cli.stack.prerequisites import find_java
+from saga_lab.stack import run_until_signalled
+from saga_lab.stack.kafka_jars import kafka_jars
+from saga_lab.stack.prerequisites import find_java
 from saga_runtime.errors import UserError
 
 RESULTS = Path(__file__).with_name("results.jsonl")

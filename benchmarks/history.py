@@ -5,9 +5,9 @@ import itertools
 
 from aiokafka.structs import OffsetAndMetadata
 
-from saga_cli.trace.log import Located, Span, find_records
-from saga_runtime.database import Database
-from saga_runtime.kafka import Kafka
+from saga_ops.trace.log import Located, Span, find_records
+from saga_runtime.kafka.clients import Kafka
+from saga_runtime.postgres.database import Database
 from saga_runtime.settings import SERVICES, Environment
 
 _TABLES = dict(zip(SERVICES, ["orders", "reservations", "payments", "shipments"], strict=True))

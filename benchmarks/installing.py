@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from saga_cli.stack.files import building
+from saga_lab.stack.files import building
 from saga_runtime.errors import UserError
 
 RESTATE_VERSION = "1.8.1"

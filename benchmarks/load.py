@@ -14,7 +14,7 @@ from benchmarks.books import BenchmarkError, Books
 from benchmarks.sweep import Point
 from benchmarks.usage import Meter
 from benchmarks.workloads import Cart
-from saga_cli.stack.ports import LOOPBACK
+from saga_lab.stack.ports import LOOPBACK
 
 Request = Callable[[bytes, bytes], bytes]  # from an order's id and body
 

@@ -15,7 +15,7 @@ from benchmarks.results import Result
 from benchmarks.sweep import Point, first_clients, is_enough, next_clients, peak
 from benchmarks.tables import show_point
 from benchmarks.workloads import WORKLOADS, Workload, small_carts, stock
-from saga_cli.stack import Kafka, Postgres, ProcessError
+from saga_lab.stack import Kafka, Postgres, ProcessError
 
 WARM_UP_CLIENTS = 64
 WARM_UP_S = 2

@@ -21,11 +21,11 @@ from benchmarks.history import multiply_records, multiply_rows
 from benchmarks.load import Load, post
 from benchmarks.usage import LOAD_GENERATOR, Meter
 from benchmarks.workloads import SKUS, small_carts, stock
-from saga_cli.client import Client, Json
-from saga_cli.migrate import migrate
-from saga_cli.stack import Fleet, Kafka, Postgres, provision
-from saga_cli.stack.local import fresh_settings
-from saga_runtime.database import Database
+from saga_lab.stack import Fleet, Kafka, Postgres, provision
+from saga_lab.stack.local import fresh_settings
+from saga_ops.client import Client, Json
+from saga_ops.migrate import migrate
+from saga_runtime.postgres.database import Database
 from saga_runtime.settings import SERVICES, Environment, service_port
 from saga_testing.orders import EXAMPLE_ADDRESS
 

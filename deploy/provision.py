@@ -8,8 +8,8 @@ import secrets
 import sys
 from pathlib import Path
 
-from saga_cli.stack import provision
-from saga_cli.stack.files import remember, write_private
+from saga_lab.stack import provision
+from saga_lab.stack.files import remember, write_private
 from saga_runtime.settings import SERVICES
 
 SECRETS = Path("/secrets")

@@ -27,8 +27,10 @@ from events.contracts import (
     StockReserved,
     Undo,
     Verdict,
+    VerdictRequested,
 )
-from events.values import Address, Line, Unwinding
+from events.values import Address, Line
+from saga_runtime.values import Unwinding
 
 __all__ = [
     "Address",
@@ -60,4 +62,5 @@ __all__ = [
     "Undo",
     "Unwinding",
     "Verdict",
+    "VerdictRequested",
 ]

@@ -3,57 +3,44 @@
 from collections import Counter
 from typing import ClassVar
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
-from events.values import Address, Line, Natural, OrderId, Text, Unwinding, Value
+from events.values import Address, Line, Private
+from saga_runtime import facts
+from saga_runtime.values import Natural, SagaId, Text, Unwinding
 
 
-class Event(Value):
-    order_id: OrderId
-    # Above zero on a repeated decision and on its answers, which the step log would otherwise drop.
-    attempt: Natural = 0
+class Event(facts.Fact):
+    """A fact of the checkout, which calls its key `order_id`."""
 
-    # Whether a saga with no publisher of it is whole all the same.
-    is_optional: ClassVar[bool] = False
+    model_config = ConfigDict(serialize_by_alias=True)
 
-    @property
-    def step(self) -> str:
-        """What `saga_step_log` records, and so what makes two events duplicates."""
-        name = type(self).__name__
-        return f"{name}#{self.attempt}" if self.attempt else name
+    saga_id: SagaId = Field(alias="order_id")
 
     @property
-    def wants_answer(self) -> bool:
-        """Whether a participant that has already closed must say so again."""
-        return False
+    def order_id(self) -> str:
+        return self.saga_id
+
+    def to_json(self) -> str:
+        return self.model_dump_json(exclude_none=True)
 
 
-class Verdict(Event):
+class Verdict(Event, facts.Verdict):
     """The order service's decision, repeated until every participant has closed."""
 
-    @property
-    def wants_answer(self) -> bool:
-        return self.attempt > 0
 
-
-class Setback(Event):
-    """A refusal or an undo. It tells the whole story, so that arrival order does not matter."""
+class Setback(Event, facts.Setback):
+    """A refusal or an undo."""
 
     unwinding: Unwinding
 
 
-class Undo(Setback):
+class Undo(Setback, facts.Undo):
     """A compensation."""
 
 
-class Signed(Event):
+class Signed(Event, facts.Signed):
     """An event that several participants can publish for one order."""
-
-    participant: Text
-
-    @property
-    def step(self) -> str:
-        return f"{self.participant}.{super().step}"
 
 
 class OrderCreated(Event):
@@ -64,10 +51,10 @@ class OrderCreated(Event):
     items: tuple[Line, ...] = Field(min_length=1)
     amount_minor: Natural
     currency: Text
-    payment_method: Text = Field(repr=False)
+    payment_method: Private
     ship_to: Address
     timeout_s: float = Field(gt=0, le=10**9)
-    email: Text | None = Field(None, repr=False)
+    email: Private | None = None
     approvers: tuple[Text, ...] = ()  # the capture waits for each one's OrderApproved
 
     @property
@@ -83,11 +70,11 @@ class OrderConfirmed(Verdict):
     """The order is paid for, and can no longer be cancelled."""
 
 
-class OrderCancelled(Verdict, Undo):
+class OrderCancelled(Undo, Verdict):
     """The order will never be confirmed: every participant undoes what it did."""
 
 
-class OrderAbandoned(Verdict, Undo):
+class OrderAbandoned(Undo, Verdict):
     """A confirmed order will never be shipped: it is refunded and restocked."""
 
 
@@ -168,13 +155,17 @@ class StepSkipped(Signed):
     """A participant never started its step, and now never will."""
 
 
+class VerdictRequested(Signed, facts.VerdictRequest):
+    """An operator asks what became of an order whose hold is overdue."""
+
+
 class OrderApproved(Signed):
     """An approver has no objection to the order."""
 
     is_optional = True
 
 
-class OrderRefused(Signed, Setback):
+class OrderRefused(Setback, Signed):
     """An approver objects to the order, which is then cancelled."""
 
     is_optional = True

@@ -1,26 +1,14 @@
-"""The values that events are made of."""
+"""The values that the checkout's events are made of."""
 
-from typing import Annotated, Self
+from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic import Field
 
-# Control characters are never meant, and Postgres cannot store NUL.
-PRINTABLE = r"^[^\x00-\x1f\x7f-\x9f]*$"
-# Exact as a JSON number in every language, and far inside a bigint.
-MAX_INTEGER = 10**15
+from saga_runtime.masking import IsSecret
+from saga_runtime.values import PRINTABLE, Natural, Text, Value
 
-Text = Annotated[str, Field(pattern=PRINTABLE)]
-OrderId = Annotated[str, Field(pattern=PRINTABLE, min_length=1, max_length=128)]
 Sku = Annotated[str, Field(pattern=PRINTABLE, min_length=1, max_length=255)]
-Natural = Annotated[int, Field(ge=0, le=MAX_INTEGER)]
-_ORDER_ID = TypeAdapter[str](OrderId)
-
-
-class Value(BaseModel):
-    """Strict about the fields that it knows, and blind to those that a later release adds."""
-
-    # Validation errors are logged and stored, and their input may be an address.
-    model_config = ConfigDict(frozen=True, strict=True, hide_input_in_errors=True)
+Private = Annotated[Text, IsSecret]
 
 
 class Line(Value):
@@ -31,38 +19,15 @@ class Line(Value):
 
 
 class Address(Value):
-    name: Text
-    line1: Text
-    line2: Text | None = None
-    city: Text
-    state: Text | None = None
-    postal_code: Text
+    name: Private
+    line1: Private
+    line2: Private | None = None
+    city: Private
+    state: Private | None = None
+    postal_code: Private
     country: Text
-    phone: Text | None = None
+    phone: Private | None = None
 
     def __repr_args__(self) -> list[tuple[str, str]]:
         """Keeps all but the country out of logs and tracebacks."""
         return [("country", self.country)]
-
-
-class Unwinding(Value):
-    """Why a saga is being undone, and the undos so far, oldest first."""
-
-    failed_step: Text | None = None
-    reason: Text
-    undone: tuple[Text, ...] = ()
-
-    def then(self, *undos: str) -> Self:
-        return self.model_copy(update={"undone": tuple(dict.fromkeys(self.undone + undos))})
-
-
-def is_order_id(text: str | bytes | None) -> bool:
-    try:
-        return bool(_ORDER_ID.validate_python(text))
-    except ValidationError:
-        return False
-
-
-def printable(text: str, limit: int = 500) -> str:
-    """Outside text, cut short and escaped so that any event, column or terminal can take it."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text[:limit])

@@ -3,11 +3,12 @@
 import asyncpg
 from fastapi import HTTPException, Request
 
-from events.values import MAX_INTEGER, OrderId, Sku
+from events.values import Sku
 from inventory_svc import storage
 from inventory_svc.schemas import Adjustment, Level, LevelsSet, NewLevels, OnHand, Reservation
 from inventory_svc.state import Hold
 from saga_runtime.participant import Participant
+from saga_runtime.values import MAX_INTEGER, SagaId
 from saga_runtime.web.bodies import documented, read_body
 
 
@@ -55,6 +56,6 @@ def add_routes(service: Participant[Hold]) -> None:
         return await get_level(sku)
 
     @app.get("/reservations", dependencies=token, response_model=list[Reservation])
-    async def list_reservations(order_id: OrderId) -> object:
+    async def list_reservations(order_id: SagaId) -> object:
         """One for each SKU in the order."""
         return await storage.reservation(database, order_id)

@@ -1,126 +1,79 @@
 """Stock is held whole or not at all, and leaves a hold only on another service's word."""
 
-from typing import Never
+from collections.abc import Iterable
 
 from events import (
-    Event,
     OrderAbandoned,
-    OrderCancelled,
-    OrderConfirmed,
     OrderCreated,
-    PaymentDeclined,
-    PaymentVoided,
-    StepSkipped,
     StockCommitted,
     StockReleased,
     StockReservationFailed,
     StockReserved,
-    Unwinding,
 )
-from inventory_svc.state import Hold, Status
-from saga_runtime.decision import (
-    Available,
-    DeadlinePassed,
-    Decision,
-    give_back,
-    overdue_after_s,
-    replace,
-    restore,
-    take,
-    use_up,
-)
-from saga_runtime.rulebook import Rulebook
+from events.plan import checkout
+from inventory_svc.state import POSITIONS, Hold, Status
+from saga_runtime import Counters, Fact, Unwinding
+from saga_runtime.protocol.base import Turn
+from saga_runtime.protocol.columns import ColumnPart
+from saga_runtime.protocol.route import Leg
+from saga_runtime.protocol.rows import Phase
 
-rules = Rulebook("inventory", Hold)
-
-Undone = StockReservationFailed | StockReleased | StepSkipped
+_SKUS_SHOWN = 5
 
 
-@rules.on(reads=lambda event: event.cart)
-def reserve(
-    event: OrderCreated, hold: Hold, stock: Available
-) -> Decision[Hold, StockReserved | StockReservationFailed]:
-    if hold.status is not Status.NEW:
-        return Decision(hold)
-    cart = event.cart
-    if short := tuple(sku for sku, units in cart.items() if units > stock.get(sku, 0)):
-        why = Unwinding(failed_step="inventory", reason=f"out of stock: {_some_of(short)}")
-        hold = replace(hold, status=Status.REFUSED, cart=cart, short=short, unwinding=why)
-        return Decision(
-            hold, StockReservationFailed(order_id=hold.order_id, unwinding=why, short=short)
-        )
-    return Decision(
-        replace(hold, status=Status.PENDING, cart=cart),
-        StockReserved(order_id=hold.order_id),
-        adjust=take(cart),
-        deadline_s=overdue_after_s(event.timeout_s),
-    )
+@checkout.performs
+def reserve(hold: Hold, stock: Counters) -> StockReserved | StockReservationFailed:
+    if short := tuple(sku for sku, units in hold.cart.items() if units > stock.available(sku)):
+        more = f" and {len(short) - _SKUS_SHOWN} more" * (len(short) > _SKUS_SHOWN)
+        why = Unwinding(reason=f"out of stock: {', '.join(short[:_SKUS_SHOWN])}{more}")
+        return StockReservationFailed(order_id=hold.order_id, unwinding=why, short=short)
+    stock.take(hold.cart)
+    return StockReserved(order_id=hold.order_id)
 
 
-@rules.on()
-def sell(event: OrderConfirmed, hold: Hold) -> Decision[Hold, StockCommitted]:
-    if hold.status is Status.PENDING:
-        hold = replace(hold, status=Status.RESERVED, escalation=None)
-        return Decision(hold, StockCommitted(order_id=hold.order_id), adjust=use_up(hold.cart))
-    if hold.status is Status.RESTOCKED:
-        return Decision(hold)
-    if hold.status is not Status.RESERVED:
-        return Decision(replace(hold, escalation="the order is confirmed, but no stock is held"))
-    if event.wants_answer:
-        return Decision(hold, StockCommitted(order_id=hold.order_id, attempt=event.attempt))
-    return Decision(hold)
+@checkout.performs
+def sell(hold: Hold, stock: Counters) -> StockCommitted:
+    stock.use_up(hold.cart)
+    return StockCommitted(order_id=hold.order_id)
 
 
-@rules.on()
-def release(
-    event: PaymentDeclined | PaymentVoided | OrderCancelled, hold: Hold
-) -> Decision[Hold, Undone]:
-    match hold.status:
-        case Status.NEW:
-            hold = replace(hold, status=Status.SKIPPED)
-            return Decision(hold, _undone(hold))
-        case Status.PENDING:
-            why = event.unwinding.then("stock_released")
-            hold = replace(hold, status=Status.RELEASED, unwinding=why, escalation=None)
-            return Decision(hold, _undone(hold), adjust=give_back(hold.cart))
-        case Status.RESERVED:
-            return Decision(replace(hold, escalation="the order is undone, but its stock is sold"))
-    return _answer(event, hold)
+@checkout.performs
+def release(hold: Hold, why: Unwinding, stock: Counters) -> StockReleased:
+    put_back = stock.restore if hold.status is Status.RESERVED else stock.give_back
+    put_back(hold.cart)
+    return StockReleased(order_id=hold.order_id, unwinding=why)
 
 
-@rules.on()
-def restock(event: OrderAbandoned, hold: Hold) -> Decision[Hold, Undone]:
-    if hold.status not in (Status.PENDING, Status.RESERVED):
-        return _answer(event, hold)
-    put_back = give_back if hold.status is Status.PENDING else restore
-    why = event.unwinding.then("stock_released")
-    hold = replace(hold, status=Status.RESTOCKED, unwinding=why, escalation=None)
-    return Decision(hold, _undone(hold), adjust=put_back(hold.cart))
+@checkout.serves("inventory")
+class Reservations(ColumnPart[Hold]):
+    row_type, table, statuses = Hold, "reservations", POSITIONS
+    holds, noun = "stock", "order"
+    reads_counters = True
+
+    def counters_for(self, fact: Fact) -> Iterable[str]:
+        return fact.cart if isinstance(fact, OrderCreated) else ()
+
+    def remember(self, turn: Turn[Hold], fact: Fact) -> None:
+        if isinstance(fact, OrderCreated):
+            if turn.row.status is Status.NEW:
+                turn.change(cart=fact.cart)
+        elif isinstance(fact, StockReservationFailed):
+            turn.change(short=fact.short)
+        else:
+            super().remember(turn, fact)
+
+    def knows(self, row: Hold, label: str) -> bool:
+        if label == OrderCreated.__name__:
+            return bool(row.cart)
+        is_restocked = label == OrderAbandoned.__name__ and row.status is Status.RESTOCKED
+        return is_restocked or super().knows(row, label)
+
+    def move(self, turn: Turn[Hold], leg: Leg, phase: Phase) -> None:
+        super().move(turn, leg, phase)
+        if phase is Phase.UNDONE and self.knows(turn.row, OrderAbandoned.__name__):
+            turn.change(status=Status.RESTOCKED)
+        elif phase is Phase.SKIPPED:  # release 0.1.0 takes a story to mean that stock was released
+            turn.change(unwinding=None)
 
 
-@rules.on()
-def escalate(_: DeadlinePassed, hold: Hold) -> Decision[Hold, Never]:
-    """Never a release: for all that this service knows, the stock is paid for."""
-    if not hold.is_open:
-        return Decision(hold)
-    return Decision(replace(hold, escalation="stock is held past the order's deadline"))
-
-
-def _answer(event: Event, hold: Hold) -> Decision[Hold, Undone]:
-    return Decision(hold, _undone(hold, event.attempt)) if event.wants_answer else Decision(hold)
-
-
-def _undone(hold: Hold, attempt: int = 0) -> Undone:
-    order_id, why = hold.order_id, hold.unwinding
-    if not why:
-        return StepSkipped(order_id=order_id, attempt=attempt, participant="inventory")
-    if hold.status is not Status.REFUSED:
-        return StockReleased(order_id=order_id, attempt=attempt, unwinding=why)
-    return StockReservationFailed(
-        order_id=order_id, attempt=attempt, unwinding=why, short=hold.short
-    )
-
-
-def _some_of(skus: tuple[str, ...], shown: int = 5) -> str:
-    more = f" and {len(skus) - shown} more" if len(skus) > shown else ""
-    return ", ".join(skus[:shown]) + more
+rules = Reservations(checkout, "inventory").rules

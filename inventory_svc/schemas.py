@@ -4,8 +4,9 @@ from collections import Counter
 
 from pydantic import BaseModel, Field, field_validator
 
-from events.values import MAX_INTEGER, PRINTABLE, Natural, Sku
+from events.values import Sku
 from inventory_svc.state import Status
+from saga_runtime.values import MAX_INTEGER, PRINTABLE, Natural
 from saga_runtime.web.bodies import Body
 
 

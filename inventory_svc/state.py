@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from events import Unwinding
-from saga_runtime.decision import State
+from events import StockCommitted, StockReserved
+from saga_runtime.protocol.rows import PartRow, Phase
 
 
 class Status(StrEnum):
@@ -18,12 +18,23 @@ class Status(StrEnum):
     SKIPPED = "SKIPPED"  # the undo came first, and blocks the step
 
 
+# Which step each status is about, and how far that has come.
+POSITIONS = {
+    Status.NEW: (None, Phase.NEW),
+    Status.PENDING: (StockReserved, Phase.DONE),
+    Status.REFUSED: (StockReserved, Phase.REFUSED),
+    Status.RELEASED: (StockReserved, Phase.UNDONE),
+    Status.SKIPPED: (StockReserved, Phase.SKIPPED),
+    Status.RESERVED: (StockCommitted, Phase.DONE),
+    Status.RESTOCKED: (StockCommitted, Phase.UNDONE),
+}
+
+
 @dataclass(frozen=True, kw_only=True)
-class Hold(State):
+class Hold(PartRow):
     status: Status = Status.NEW
     cart: Mapping[str, int] = field(default_factory=dict)
     short: tuple[str, ...] = ()
-    unwinding: Unwinding | None = None
 
     @property
     def is_open(self) -> bool:

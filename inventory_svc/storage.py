@@ -5,8 +5,8 @@ from collections.abc import Mapping
 
 import asyncpg
 
-from saga_runtime.database import Database
-from saga_runtime.store import Counters
+from saga_runtime.postgres.database import Database
+from saga_runtime.postgres.store import Counters
 
 TABLE = "reservations"
 

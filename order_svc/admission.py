@@ -4,9 +4,9 @@ import asyncio
 from typing import NoReturn
 
 from order_svc.state import Order
-from saga_runtime.batch import Batch
-from saga_runtime.database import Database
-from saga_runtime.health import Pulse
+from saga_runtime.engine.batch import Batch
+from saga_runtime.engine.health import Pulse
+from saga_runtime.postgres.database import Database
 
 RECOUNT_S = 2
 # A running saga always has a deadline, and that column's index holds nothing else.

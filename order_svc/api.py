@@ -6,15 +6,15 @@ from typing import Annotated
 from fastapi import HTTPException, Query, Request, Response
 from pydantic_core import to_json
 
-from events.values import OrderId
 from order_svc import storage
 from order_svc.admission import RECOUNT_S, Admission
 from order_svc.endings import Endings
 from order_svc.schemas import NewOrder, OrderPage, OrderView, Terms, view
 from order_svc.state import Cancel, Order, Status
-from saga_runtime import inputs
-from saga_runtime.decoding import valid_traceparent
+from saga_runtime.engine import inputs
+from saga_runtime.kafka.decoding import valid_traceparent
 from saga_runtime.participant import Participant
+from saga_runtime.values import SagaId
 from saga_runtime.web.auth import Guard
 from saga_runtime.web.bodies import documented, read_body
 from saga_runtime.web.express import with_express_route
@@ -69,7 +69,7 @@ def add_routes(
     @app.get("/orders", dependencies=token)
     async def list_orders(
         status: Status | None = None,
-        after: OrderId | None = None,
+        after: SagaId | None = None,
         limit: Annotated[int, Query(ge=1, le=1000)] = 100,
     ) -> OrderPage:
         """Newest first."""
@@ -81,7 +81,7 @@ def add_routes(
         return OrderPage(orders=page, next=page[-1]["order_id"] if found[limit:] else None)
 
     @app.get("/orders/{order_id:path}", dependencies=token, openapi_extra=_PREFER)
-    async def get_order(order_id: OrderId, request: Request) -> OrderView:
+    async def get_order(order_id: SagaId, request: Request) -> OrderView:
         async def read() -> OrderView:
             for order in await storage.find(service.database, [order_id]):
                 return order
@@ -90,7 +90,7 @@ def add_routes(
         return await endings.after(read(), order_id, _wait_s(request))
 
     @app.post("/orders/{order_id:path}/cancel", dependencies=token, openapi_extra=_PREFER)
-    async def cancel(order_id: OrderId, request: Request) -> OrderView:
+    async def cancel(order_id: SagaId, request: Request) -> OrderView:
         """409 once the order is confirmed. Cancelling twice is harmless."""
 
         async def store() -> OrderView:

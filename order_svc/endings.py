@@ -9,10 +9,10 @@ from typing import NoReturn
 from order_svc import storage
 from order_svc.schemas import OrderView, view
 from order_svc.state import Order, Saga
-from saga_runtime.batch import Batch
-from saga_runtime.database import TIMEOUT_S, Database
-from saga_runtime.health import Pulse
-from saga_runtime.tasks import together
+from saga_runtime.engine.batch import Batch
+from saga_runtime.engine.health import Pulse
+from saga_runtime.engine.tasks import together
+from saga_runtime.postgres.database import TIMEOUT_S, Database
 
 _CHANNEL = "saga_ended"
 _IDS_A_NOTICE = 14  # ids of up to 512 bytes, in a payload of under 8,000

@@ -5,8 +5,8 @@ from collections import Counter
 import prometheus_client
 
 from order_svc.state import Order, Saga
-from saga_runtime.batch import Batch
-from saga_runtime.metrics import Metrics
+from saga_runtime.engine.batch import Batch
+from saga_runtime.engine.metrics import Metrics
 
 
 class Outcomes:

@@ -9,11 +9,11 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from typing_extensions import TypedDict
 
 from events import Line, OrderCreated
-from events.values import MAX_INTEGER, Natural, OrderId
+from events.addresses import NewAddress
 from order_svc.card_numbers import holds_card_number
 from order_svc.state import Order, Place, Saga, Status
 from saga_runtime.settings import SERVICE_NAME, Settings
-from saga_runtime.web.addresses import NewAddress
+from saga_runtime.values import MAX_INTEGER, Natural, SagaId
 from saga_runtime.web.bodies import Body
 from saga_runtime.web.texts import RequiredText, not_blank
 
@@ -67,7 +67,7 @@ class NewLine(Body, Line):
 
 
 class NewOrder(Body):
-    order_id: Annotated[OrderId, AfterValidator(not_blank), AfterValidator(_addressable)]
+    order_id: Annotated[SagaId, AfterValidator(not_blank), AfterValidator(_addressable)]
     items: list[NewLine] = Field(min_length=1, max_length=MAX_LINES)
     currency: Annotated[str, AfterValidator(_currency)]
     payment_method: Annotated[RequiredText, AfterValidator(_not_a_card)]

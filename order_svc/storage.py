@@ -7,7 +7,7 @@ from pydantic import TypeAdapter
 from order_svc.paging import newest_first
 from order_svc.schemas import OrderView, view
 from order_svc.state import Order, Status
-from saga_runtime.database import Database
+from saga_runtime.postgres.database import Database
 
 TABLE = "orders"
 

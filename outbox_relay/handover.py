@@ -11,7 +11,7 @@ from itertools import islice
 from typing import Any
 
 from outbox_relay.outbox import MAX_ROUND_BYTES, Unsent
-from saga_runtime.batch import Batch
+from saga_runtime.engine.batch import Batch
 
 
 class Handover:

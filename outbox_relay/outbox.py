@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import NamedTuple
 
-from events.envelope import Envelope
-from saga_runtime.database import Database
+from saga_runtime.envelope import Envelope
+from saga_runtime.postgres.database import Database
 
 LEASE_S = 5
 HOLD_S = 5

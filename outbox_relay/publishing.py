@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from aiokafka import AIOKafkaProducer
 
 from outbox_relay.outbox import Unsent
-from saga_runtime.kafka import TIMEOUT_S, partition_for
+from saga_runtime.kafka.clients import TIMEOUT_S, partition_for
 
 # A batch's first record may exceed this, so it need only be well below the topic's limit.
 MAX_BATCH_BYTES = 500_000

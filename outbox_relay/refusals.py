@@ -5,8 +5,8 @@ from datetime import UTC, datetime, timedelta
 
 from aiokafka import errors
 
-from events.envelope import Envelope
 from outbox_relay.outbox import Unsent
+from saga_runtime.envelope import Envelope
 
 _TOO_LARGE = (errors.MessageSizeTooLargeError, errors.RecordListTooLargeError)
 REFUSALS = (

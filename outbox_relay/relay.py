@@ -12,12 +12,12 @@ from outbox_relay.handover import Handover
 from outbox_relay.outbox import LEASE_S, Outbox, Unsent
 from outbox_relay.publishing import MAX_BATCH_BYTES, publish
 from outbox_relay.refusals import REFUSALS, explain, restamped
-from saga_runtime.deployment import Membership
+from saga_runtime.engine.deployment import Membership
+from saga_runtime.engine.health import Pulse
+from saga_runtime.engine.telemetry import tracer_for
 from saga_runtime.errors import OutageError
-from saga_runtime.health import Pulse
-from saga_runtime.kafka import Kafka
-from saga_runtime.telemetry import tracer_for
-from saga_runtime.topic import require_safe_topic
+from saga_runtime.kafka.clients import Kafka
+from saga_runtime.kafka.topic import require_safe_topic
 
 _MAX_ROWS = 2000
 _STANDBY_S = 1

@@ -2,10 +2,10 @@
 
 from pydantic import BaseModel, Field
 
-from events.values import OrderId
 from payment_svc import storage
 from payment_svc.state import Payment, Status
 from saga_runtime.participant import Participant
+from saga_runtime.values import SagaId
 
 
 class PaymentView(BaseModel):
@@ -24,6 +24,6 @@ def add_routes(service: Participant[Payment]) -> None:
     token = [service.tokens.any()]
 
     @service.app.get("/payments", dependencies=token, response_model=list[PaymentView])
-    async def list_payments(order_id: OrderId) -> object:
+    async def list_payments(order_id: SagaId) -> object:
         """Empty if the order never reached the gateway."""
         return await storage.started(service.database, order_id)

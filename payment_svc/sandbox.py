@@ -5,7 +5,7 @@ import asyncio
 from payment_svc.calls import Authorized, Captured, CaptureRefused, Declined, Undone
 from payment_svc.state import Payment
 from saga_runtime.decision import CallContext
-from saga_runtime.sandbox import Sandbox
+from saga_runtime.providers.sandbox import Sandbox
 from saga_runtime.settings import Environment
 
 _FRAUD_LIMIT_MINOR = 100_000

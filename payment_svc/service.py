@@ -9,7 +9,7 @@ from payment_svc.sandbox import SandboxGateway
 from payment_svc.state import Payment
 from saga_runtime.calls import Provider
 from saga_runtime.participant import Participant
-from saga_runtime.providers import is_chosen
+from saga_runtime.providers.settings import is_chosen
 from saga_runtime.settings import Environment
 
 

@@ -4,8 +4,9 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Self
 
-from events import Unwinding
-from saga_runtime.decision import State, replace
+from events import PaymentAuthorized, PaymentCaptured
+from saga_runtime.decision import replace
+from saga_runtime.protocol.rows import PartRow, Phase
 
 
 class Status(StrEnum):
@@ -31,9 +32,28 @@ UNDONE = frozenset({Status.DECLINED, Status.VOIDED, Status.REFUNDED, Status.SKIP
 _MAX_REPLACED_INTENTS = 2
 _STALLED = "the gateway keeps failing"
 
+# Which step each status is about, and how far that has come.
+POSITIONS = {
+    Status.NEW: (None, Phase.NEW),
+    Status.AUTHORIZING: (PaymentAuthorized, Phase.DOING),
+    Status.REQUIRES_ACTION: (PaymentAuthorized, Phase.DOING),
+    Status.AUTHORIZED: (PaymentAuthorized, Phase.DONE),
+    Status.DECLINED: (PaymentAuthorized, Phase.REFUSED),
+    Status.VOIDING: (PaymentAuthorized, Phase.UNDOING),
+    Status.VOID_FAILED: (PaymentAuthorized, Phase.UNDO_FAILED),
+    Status.VOIDED: (PaymentAuthorized, Phase.UNDONE),
+    Status.SKIPPED: (PaymentAuthorized, Phase.SKIPPED),
+    Status.CAPTURING: (PaymentCaptured, Phase.DOING),
+    Status.CHARGED: (PaymentCaptured, Phase.DONE),
+    Status.CAPTURE_FAILED: (PaymentCaptured, Phase.REFUSED),
+    Status.REFUNDING: (PaymentCaptured, Phase.UNDOING),
+    Status.REFUND_FAILED: (PaymentCaptured, Phase.UNDO_FAILED),
+    Status.REFUNDED: (PaymentCaptured, Phase.UNDONE),
+}
+
 
 @dataclass(frozen=True, kw_only=True)
-class Payment(State):
+class Payment(PartRow):
     status: Status = Status.NEW
     amount_minor: int = 0
     currency: str = ""
@@ -46,8 +66,6 @@ class Payment(State):
     reference: str | None = None  # the gateway's id for it
     replaced_intents: int = 0  # during the authorization that is under way
     client_secret: str | None = field(default=None, repr=False)
-    # Set while a call is unsettled, this means that its result must be undone.
-    unwinding: Unwinding | None = None
     undo_attempt: int = 0
     is_done_by_hand: bool = False
 

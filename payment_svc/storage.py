@@ -1,6 +1,6 @@
 """Reads payments for the API."""
 
-from saga_runtime.database import Database
+from saga_runtime.postgres.database import Database
 
 TABLE = "payments"
 

@@ -10,8 +10,8 @@ import stripe
 from pydantic import Field, SecretStr, field_validator
 
 from saga_runtime.errors import OutageError, SetupError
-from saga_runtime.pacing import Lane
-from saga_runtime.providers import ApiSettings, codes
+from saga_runtime.providers.pacing import Lane
+from saga_runtime.providers.settings import ApiSettings, codes
 from saga_runtime.settings import Environment
 
 T = TypeVar("T")

@@ -39,7 +39,7 @@ from payment_svc.stripe_keys import MAX_KEYS, KeysUsedUpError, post_with_keys
 from payment_svc.stripe_refunds import UNDO_POLL_CAP_S, Refunds
 from saga_runtime.decision import CallContext
 from saga_runtime.errors import OutageError
-from saga_runtime.providers import codes
+from saga_runtime.providers.settings import codes
 
 _CUSTOMER_POLL_CAP_S = 10
 _UNAUTHORIZED = frozenset({"requires_payment_method", "requires_confirmation", "requires_action"})

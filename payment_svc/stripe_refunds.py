@@ -11,7 +11,7 @@ from payment_svc.stripe_amounts import stripe_amount
 from payment_svc.stripe_api import RefusedError, StripeApi, StripeLane, is_replay, poll_s
 from payment_svc.stripe_keys import KeysUsedUpError, post_with_keys
 from saga_runtime.decision import CallContext
-from saga_runtime.providers import codes
+from saga_runtime.providers.settings import codes
 
 UNDO_POLL_CAP_S = 60 * 60
 

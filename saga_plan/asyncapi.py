@@ -5,9 +5,11 @@ from typing import Any
 
 from pydantic.json_schema import models_json_schema
 
-from events import Event, envelope
+from events import Event
 from events.registry import EVENT_TYPES
 from saga_plan.declared import Books, mark, own_events, publishers, readers, steps
+from saga_runtime import envelope
+from saga_runtime.facts import Fact
 
 _CHANNEL = "#/channels/sagaEvents"
 _REQUIRED_HEADERS = [envelope.ID, envelope.TYPE, envelope.SOURCE, envelope.TIME, "ce_specversion"]
@@ -52,7 +54,7 @@ def _operations(books: Books) -> dict[str, Any]:
     return operations
 
 
-def _message(event: type[Event]) -> dict[str, Any]:
+def _message(event: type[Fact]) -> dict[str, Any]:
     names = [*_REQUIRED_HEADERS, envelope.CAUSATION_ID, envelope.TRACEPARENT]
     headers = {name: {"type": "string"} for name in names}
     headers[envelope.TYPE]["const"] = event.__name__

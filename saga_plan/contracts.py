@@ -8,16 +8,16 @@ from typing import NamedTuple
 from pydantic import ValidationError
 
 import events
-from events import Event
 from events.registry import EVENT_TYPES
 from saga_plan.compatibility import differences
 from saga_plan.declared import Books, own_events, readers
 from saga_plan.participants import Package
 from saga_runtime.errors import UserError
+from saga_runtime.facts import Fact
 from saga_runtime.settings import SERVICES
 
 FOLDER = Path(events.__file__).parent / "released"
-Types = Mapping[str, type[Event]]
+Types = Mapping[str, type[Fact]]
 
 
 class Finding(NamedTuple):

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from events import Event, Undo
 from events.registry import EVENT_TYPES
 from saga_runtime.decision import Call, DeadlinePassed, Role
+from saga_runtime.facts import Fact, Undo
 from saga_runtime.rulebook import Rulebook
 
 Books = Sequence[Rulebook[Any]]
@@ -25,21 +25,21 @@ def steps(books: Books) -> Iterator[Step]:
             yield Step(book.service, rule.decide.__name__, triggers, rule.effects)
 
 
-def publishers(books: Books, event: type[Event]) -> list[str]:
+def publishers(books: Books, event: type[Fact]) -> list[str]:
     return list(dict.fromkeys(step.service for step in steps(books) if event in step.effects))
 
 
-def readers(books: Books, event: type[Event]) -> list[str]:
+def readers(books: Books, event: type[Fact]) -> list[str]:
     return [book.service for book in books if event in book.rules]
 
 
-def own_events(books: Books) -> dict[str, type[Event]]:
+def own_events(books: Books) -> dict[str, type[Fact]]:
     """The events that these rules read or publish, other than those in the `events` package."""
     kinds = (kind for step in steps(books) for kind in (*step.triggers, *step.effects))
     return {
         kind.__name__: kind
         for kind in kinds
-        if issubclass(kind, Event) and EVENT_TYPES.get(kind.__name__) is not kind
+        if issubclass(kind, Fact) and EVENT_TYPES.get(kind.__name__) is not kind
     }
 
 

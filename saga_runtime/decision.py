@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import TYPE_CHECKING, ClassVar, Generic, NamedTuple, TypeVar
 
-from events import Event
-from events.values import printable
+from saga_runtime.facts import Fact
+from saga_runtime.values import printable
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,6 +21,11 @@ class State:
     def is_open(self) -> bool:
         """Whether the service still holds or awaits anything. Closing cancels the deadline."""
         return False
+
+    @property
+    def exists(self) -> bool:
+        """False for a state that must not be stored, though its rule may still publish."""
+        return True
 
 
 if TYPE_CHECKING:
@@ -57,6 +62,7 @@ class Call:
     role: ClassVar[Role] = Role.OTHER
     ends: ClassVar["type[Call] | None"] = None  # the earlier call whose effect it uses or undoes
     outcomes: ClassVar[tuple[object, ...]] = ()  # an example of each answer, success first
+    in_transaction: ClassVar[bool] = False  # it is SQL, and runs in the batch that opens it
 
     # Raised only after a final refusal: an unknown outcome must be settled under the same key.
     attempt: int = 0
@@ -123,7 +129,7 @@ def restore(units: Mapping[str, int]) -> Adjustment:
 
 
 S = TypeVar("S", bound=State)
-Effect_co = TypeVar("Effect_co", bound=Event | Call, covariant=True)
+Effect_co = TypeVar("Effect_co", bound=Fact | Call, covariant=True)
 
 
 @dataclass(init=False, slots=True)
@@ -137,14 +143,14 @@ class Decision(Generic[S, Effect_co]):
     state: S
     effects: tuple[Effect_co, ...]
     deadline_s: float | None
-    adjust: Adjustment | None
+    adjust: Adjustment | list[Adjustment] | None
 
     def __init__(
         self,
         state: S,
         *effects: Effect_co,
         deadline_s: float | None = None,
-        adjust: Adjustment | None = None,
+        adjust: Adjustment | list[Adjustment] | None = None,
     ) -> None:
         self.state = state
         self.effects = effects
@@ -152,7 +158,7 @@ class Decision(Generic[S, Effect_co]):
         self.adjust = adjust
 
 
-AnyDecision = Decision[S, Event | Call]
+AnyDecision = Decision[S, Fact | Call]
 
 
 def doubling_s(first_s: float, attempt: int, cap_s: float = 300) -> float:

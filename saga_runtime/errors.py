@@ -4,11 +4,15 @@ from traceback import format_tb
 
 from pydantic import ValidationError
 
-from events.values import printable
+from saga_runtime.values import printable
 
 
 class UserError(Exception):
     """Something that a person must put right. The message says what, with no traceback."""
+
+
+class PlanError(UserError):
+    """A plan or one of its handlers is wrong."""
 
 
 class RefusedError(UserError):
@@ -25,6 +29,10 @@ class BusyError(OutageError):
 
 class BlockedError(BusyError):
     """A statement waited too long for a lock, or ran too long. It changed nothing."""
+
+
+class HeldBackError(BlockedError):
+    """A rule cannot be run by this replica's code. The item waits for one that can run it."""
 
 
 class SetupError(UserError, OutageError):

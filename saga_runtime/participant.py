@@ -7,28 +7,29 @@ from typing import Generic, Literal, Protocol
 
 from fastapi import APIRouter
 
-from saga_runtime.batch import BEHIND_PARKED, Batch
-from saga_runtime.calls import Caller, Provider
-from saga_runtime.consumer import Consumer
-from saga_runtime.database import Database
-from saga_runtime.deadlines import Deadlines
+from saga_runtime.calls import Provider
 from saga_runtime.decision import Call, CallContext, S
-from saga_runtime.deferred import DeferredEvents
-from saga_runtime.deployment import Membership
-from saga_runtime.health import Pulse
-from saga_runtime.kafka import Kafka
-from saga_runtime.metrics import Metrics
-from saga_runtime.parking import ParkedEvents
-from saga_runtime.process import Loop
+from saga_runtime.engine.batch import BEHIND_PARKED, Batch
+from saga_runtime.engine.caller import Caller
+from saga_runtime.engine.deadlines import Deadlines
+from saga_runtime.engine.deferred import DeferredEvents
+from saga_runtime.engine.deployment import Membership
+from saga_runtime.engine.health import Pulse
+from saga_runtime.engine.metrics import Metrics
+from saga_runtime.engine.parking import ParkedEvents
+from saga_runtime.engine.process import Loop
+from saga_runtime.engine.upkeep import Upkeep
+from saga_runtime.engine.writer import Writer
+from saga_runtime.kafka.clients import Kafka
+from saga_runtime.kafka.consumer import Consumer
+from saga_runtime.postgres.database import Database
+from saga_runtime.postgres.store import Counters, Store
 from saga_runtime.rulebook import Rulebook
 from saga_runtime.settings import Environment
-from saga_runtime.store import Counters, Store
-from saga_runtime.upkeep import Upkeep
 from saga_runtime.web.app import create_app
 from saga_runtime.web.auth import Tokens
 from saga_runtime.web.operating import operator_routes
 from saga_runtime.web.server import Server
-from saga_runtime.writer import Writer
 
 # Where in the log a participant begins. "now" is when it was first migrated, so it stays put.
 Start = Literal["beginning", "now"]

@@ -1,27 +1,29 @@
 """What an operator can do about an escalation. A rule that changes nothing has refused it."""
 
-from dataclasses import dataclass
-
-from events import Address
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 
 @dataclass(frozen=True)
 class Retry:
-    """Try again now, rather than at the next deadline."""
+    """Try again now, rather than at the next deadline. For an overdue hold, ask for the verdict."""
 
-    ship_to: Address | None = None  # a corrected address
+    fields: Mapping[str, Any] = field(default_factory=dict, hash=False)  # corrections, as JSON data
 
 
 @dataclass(frozen=True)
 class MarkDone:
     """A person did the step, outside this system."""
 
-    tracking_code: str | None = None
+    fields: Mapping[str, Any] = field(
+        default_factory=dict, hash=False
+    )  # of the step's fact, as JSON data
 
 
 @dataclass(frozen=True)
 class Abandon:
-    """Give up on shipping a confirmed order: refund it and restock it."""
+    """Give up on the saga, and undo what can be undone."""
 
 
 Resolution = Retry | MarkDone | Abandon

@@ -1,15 +1,15 @@
 """A service's rules, and all that their signatures declare."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from types import UnionType
 from typing import Any, Generic, Never, TypeVar, Union, get_args, get_origin, get_type_hints
 
-from events import Event
 from saga_runtime.decision import AnyDecision, Available, Call, Decision, S, replace
-from saga_runtime.mutability import mutable_fields
+from saga_runtime.engine.mutability import mutable_fields
+from saga_runtime.facts import Fact
 from saga_runtime.settings import SERVICE_NAME
 
 Decide = TypeVar("Decide", bound=Callable[..., Decision[Any, Any]])
@@ -21,10 +21,11 @@ class Rule:
     decide: Callable[..., Decision[Any, Any]]
     effects: tuple[type, ...]
     reads: Reads | None
+    takes_counters: bool = False
 
 
 class Rulebook(Generic[S]):
-    """`sample_orders` are changes to `OrderCreated` that lead the verifier down other branches."""
+    """`sample_orders` are changes to the opening fact that lead the verifier elsewhere."""
 
     def __init__(
         self, service: str, state: type[S], sample_orders: Sequence[Mapping[str, object]] = ()
@@ -37,8 +38,10 @@ class Rulebook(Generic[S]):
         self._blank = state(order_id="")
         self._mutable_fields = mutable_fields(state)
         self.rules: dict[type, Rule] = {}
-        self.events: dict[str, type[Event]] = {}
+        self.events: dict[str, type[Fact]] = {}
         self.calls: dict[str, type[Call]] = {}
+        # Set if the rules come from a plan: it runs the handler of one of their calls.
+        self.perform: Callable[[Call, S, Any], Awaitable[object]] | None = None
 
     def on(self, *, reads: Reads | None = None) -> Callable[[Decide], Decide]:
         """Registers `rule(message, state)` for the types that `message` is annotated with.
@@ -54,17 +57,20 @@ class Rulebook(Generic[S]):
                     f"{decide.__name__} must be annotated (message: ..., state: ..."
                     f"{', available: Available' if reads else ''}) -> Decision[state, effects]"
                 )
-            rule = Rule(decide, _members(declared[1]), reads)
-            for trigger in _members(next(iter(hints.values()))):
-                if trigger in self.rules:
-                    raise TypeError(f"{self.service} has two rules for {trigger.__name__}")
-                self.rules[trigger] = rule
-                if issubclass(trigger, Event):
-                    self.events[trigger.__name__] = trigger
-            self.calls |= {call.__name__: call for call in rule.effects if issubclass(call, Call)}
+            rule = Rule(decide, members(declared[1]), reads, takes_counters=bool(reads))
+            self.add(rule, members(next(iter(hints.values()))))
             return decide
 
         return register
+
+    def add(self, rule: Rule, triggers: Iterable[type]) -> None:
+        for trigger in triggers:
+            if trigger in self.rules:
+                raise TypeError(f"{self.service} has two rules for {trigger.__name__}")
+            self.rules[trigger] = rule
+            if issubclass(trigger, Fact):
+                self.events[trigger.__name__] = trigger
+        self.calls |= {call.__name__: call for call in rule.effects if issubclass(call, Call)}
 
     def blank(self, order_id: str) -> S:
         """The state of an order that this service has not heard of."""
@@ -80,7 +86,7 @@ class Rulebook(Generic[S]):
             # A change made in place would also change the state that it is compared with.
             copies = {name: deepcopy(getattr(state, name)) for name in self._mutable_fields}
             state = replace(state, **copies)
-        if rule.reads:
+        if rule.takes_counters:
             return rule.decide(message, state, available)
         return rule.decide(message, state)
 
@@ -89,7 +95,7 @@ class Rulebook(Generic[S]):
         return reads(message) if reads else ()
 
 
-def _members(annotation: Any) -> tuple[type, ...]:
+def members(annotation: Any) -> tuple[type, ...]:
     if annotation is Never:
         return ()
     return get_args(annotation) if get_origin(annotation) in (Union, UnionType) else (annotation,)

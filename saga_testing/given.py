@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Generic
 
 from events import Event
-from saga_runtime.batch import Row
 from saga_runtime.decision import Available, Call, S
+from saga_runtime.engine.batch import Row
 from saga_runtime.rulebook import Rulebook
 from saga_testing.turn import Answer, take_turn
 

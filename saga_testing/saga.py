@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from events import Event, OrderCreated
 from order_svc.state import Cancel, Order, Place
 from saga_plan.participants import rulebooks
-from saga_runtime.batch import Row
 from saga_runtime.decision import Call, DeadlinePassed
+from saga_runtime.engine.batch import Row
 from saga_runtime.rulebook import Rulebook
 from saga_testing.turn import Answer, take_turn
 

@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from events import Event
-from events.envelope import Envelope
 from events.registry import EVENT_TYPES
-from saga_runtime.batch import Batch, Row
 from saga_runtime.decision import Available, Call, DeadlinePassed
-from saga_runtime.inputs import CallResult, Delivery, Input, RawRecord, Request, Timeout
+from saga_runtime.engine.batch import Batch, Row
+from saga_runtime.engine.inputs import CallResult, Delivery, Input, RawRecord, Request, Timeout
+from saga_runtime.engine.stored import through_storage
+from saga_runtime.envelope import Envelope
 from saga_runtime.rulebook import Rulebook
-from saga_runtime.stored import through_storage
 
 _NO_RECORD = RawRecord("", 0, 0, None, None, ())
 

@@ -2,8 +2,8 @@
 
 from pydantic import BaseModel
 
-from events.values import OrderId
 from saga_runtime.participant import Participant
+from saga_runtime.values import SagaId
 from saga_runtime.web.erasing import erasure_routes
 from shipping_svc import storage
 from shipping_svc.state import UNDONE, Shipment, Status
@@ -23,6 +23,6 @@ def add_routes(service: Participant[Shipment]) -> None:
     )
 
     @service.app.get("/shipments", dependencies=token, response_model=list[ShipmentView])
-    async def list_shipments(order_id: OrderId) -> object:
+    async def list_shipments(order_id: SagaId) -> object:
         """Empty if no courier was ever asked."""
         return await storage.started(service.database, order_id)

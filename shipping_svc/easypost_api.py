@@ -10,7 +10,7 @@ from easypost.errors.general.easypost_error import EasyPostError
 from easypost.requestor import RequestMethod, Requestor
 from requests.adapters import HTTPAdapter
 
-from saga_runtime.pacing import Lane
+from saga_runtime.providers.pacing import Lane
 from shipping_svc.easypost_errors import classify
 from shipping_svc.easypost_settings import EasyPostSettings
 

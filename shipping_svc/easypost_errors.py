@@ -7,7 +7,7 @@ from easypost.errors.api.api_error import ApiError
 from easypost.errors.general.easypost_error import EasyPostError
 
 from saga_runtime.errors import OutageError
-from saga_runtime.providers import codes
+from saga_runtime.providers.settings import codes
 
 # Codes with these endings come as a 4xx, though nobody has judged the parcel or its address.
 _PASSING = (

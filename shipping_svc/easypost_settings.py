@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, Field
 
-from saga_runtime.providers import ApiSettings, ProviderSettings
+from saga_runtime.providers.settings import ApiSettings, ProviderSettings
 
 Country = Annotated[str, Field(pattern=r"^[A-Z]{2}$")]
 

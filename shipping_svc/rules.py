@@ -1,267 +1,117 @@
 """A courier is booked before the money moves. The label, which is final, waits for the verdict."""
 
-from typing import Never
+from collections.abc import Iterable
+from typing import Any
 
 from events import (
+    Address,
     CourierBooked,
     CourierReleased,
-    CourierUnavailable,
-    OrderCancelled,
-    OrderConfirmed,
     OrderCreated,
     PaymentAuthorized,
-    PaymentCaptureFailed,
-    ShipmentAbandoned,
     ShipmentDispatched,
-    StepSkipped,
-    Unwinding,
 )
-from saga_runtime.decision import (
-    Available,
-    DeadlinePassed,
-    Decision,
-    doubling_s,
-    give_back,
-    overdue_after_s,
-    replace,
-    take,
-)
-from saga_runtime.resolutions import Abandon, MarkDone, Retry
-from saga_runtime.rulebook import Rulebook
-from shipping_svc.calls import (
-    Book,
-    Booked,
-    BookingRefused,
-    BuyLabel,
-    LabelBought,
-    LabelRefused,
-    Release,
-    Released,
-)
-from shipping_svc.state import CONFIRMED, UNDONE, Shipment, Status
+from events.plan import checkout
+from saga_runtime import Fact, Refusal
+from saga_runtime.decision import Call, give_back, take
+from saga_runtime.protocol.base import F, Turn
+from saga_runtime.protocol.columns import ColumnPart
+from saga_runtime.protocol.part import rule
+from saga_runtime.protocol.route import Leg
+from saga_runtime.protocol.rows import Phase
+from saga_runtime.resolutions import Retry
+from shipping_svc import calls
+from shipping_svc.state import POSITIONS, Shipment, Status
 
-rules = Rulebook("shipping", Shipment)
-
-Undone = CourierUnavailable | CourierReleased | StepSkipped
-_FIRST_LABEL_RETRY_S = 60
-_LABEL_RETRY_CAP_S = 60 * 60
+_WHEN_ABANDONING = {Phase.UNDOING: Status.ABANDONING, Phase.UNDONE: Status.ABANDONED}
 
 
-def _todays_slots(_: object) -> list[str]:
-    """Storage answers with today's date and its free slots, or nothing if there is no limit."""
-    return ["today"]
+@checkout.serves("shipping")
+class Shipments(ColumnPart[Shipment]):
+    row_type, table, statuses = Shipment, "shipments", POSITIONS
+    holds, noun, refusals_field = "a courier", "order", "label_attempt"
+    reads_counters = True
+    own_calls = {  # noqa: RUF012
+        CourierBooked: calls.Book,
+        CourierReleased: calls.Release,
+        ShipmentDispatched: calls.BuyLabel,
+    }
+
+    def counters_for(self, fact: Fact) -> Iterable[str]:
+        """Storage answers with today's date and its free slots, or nothing if there is no limit."""
+        return ["today"]
+
+    def remember(self, turn: Turn[Shipment], fact: Fact) -> None:
+        if isinstance(fact, OrderCreated):
+            if turn.row.status is Status.NEW:
+                parcel = ("ship_to", "items", "currency", "timeout_s")
+                turn.change(**{name: getattr(fact, name) for name in parcel})
+        elif isinstance(fact, PaymentAuthorized):
+            turn.change(is_authorized=True)
+        else:
+            super().remember(turn, fact)
+
+    def knows(self, row: Shipment, label: str) -> bool:
+        if label == OrderCreated.__name__:
+            return bool(row.items)
+        return (
+            row.is_authorized if label == PaymentAuthorized.__name__ else super().knows(row, label)
+        )
+
+    def is_abandoning(self, row: Shipment) -> bool:
+        return row.status in _WHEN_ABANDONING.values() or super().is_abandoning(row)
+
+    def may_start(self, turn: Turn[Shipment], leg: Leg) -> bool | Refusal:
+        day = max(turn.available, default=None)
+        if leg.is_after_pivot:
+            return True
+        if day and turn.available[day] < 1:
+            return Refusal(f"every courier slot for {day} is taken")
+        turn.change(slot_day=day)
+        turn.adjustments.append(take(turn.row.slot))
+        return True
+
+    def move(self, turn: Turn[Shipment], leg: Leg, phase: Phase) -> None:
+        is_abandoning = self.is_abandoning(turn.row)
+        super().move(turn, leg, phase)
+        if is_abandoning:
+            turn.change(status=_WHEN_ABANDONING[phase])
+        if phase in (Phase.REFUSED, Phase.UNDONE):
+            turn.adjustments.append(give_back(turn.row.slot))
+
+    def call(self, row: Shipment, kind: type[Fact]) -> Call:
+        return calls.Release() if kind is CourierReleased else super().call(row, kind)
+
+    def name_of(self, kind: type[Fact]) -> str:
+        return "the label"
+
+    def by_hand(self, turn: Turn[Shipment], kind: type[F], fields: dict[str, Any]) -> F:
+        return super().by_hand(turn, kind, {"tracking_code": "", **fields})
+
+    def retry(self, turn: Turn[Shipment], request: Retry) -> None:
+        is_refused = turn.row.status is Status.DISPATCH_FAILED
+        if is_refused and request.fields.keys() == {"ship_to"}:
+            turn.change(ship_to=Address(**request.fields["ship_to"]), is_readdressed=True)
+            request = Retry()
+        if is_refused and turn.row.is_readdressed and not request.fields:
+            turn.change(status=Status.REBOOKING)  # the booking is still for the old address
+            turn.effects.append(calls.Book(turn.row.label_attempt))
+        else:
+            super().retry(turn, request)
+
+    @rule
+    def booked(self, turn: Turn[Shipment], answer: calls.Booked) -> None:
+        turn.change(reference=answer.reference)
+        if turn.row.status is Status.REBOOKING:
+            turn.change(is_readdressed=False)
+            self.start(turn, turn.route.finishing[self.service])
+        else:
+            self.take_answer(turn, answer)
+
+    @rule
+    def label_bought(self, turn: Turn[Shipment], answer: calls.LabelBought) -> None:
+        turn.change(tracking_code=answer.tracking_code)
+        self.take_answer(turn, answer)
 
 
-@rules.on(reads=_todays_slots)
-def note_parcel(
-    event: OrderCreated, shipment: Shipment, slots: Available
-) -> Decision[Shipment, Book | CourierUnavailable]:
-    if shipment.status is not Status.NEW:
-        return Decision(shipment)
-    shipment = replace(
-        shipment,
-        ship_to=event.ship_to,
-        items=event.items,
-        currency=event.currency,
-        timeout_s=event.timeout_s,
-    )
-    return _book_when_ready(shipment, slots)
-
-
-@rules.on(reads=_todays_slots)
-def book(
-    _: PaymentAuthorized, shipment: Shipment, slots: Available
-) -> Decision[Shipment, Book | CourierUnavailable]:
-    return _book_when_ready(replace(shipment, is_authorized=True), slots)
-
-
-@rules.on()
-def booked(
-    result: Booked, shipment: Shipment
-) -> Decision[Shipment, CourierBooked | Release | BuyLabel]:
-    if shipment.status is Status.REBOOKING:
-        return _buy_label(replace(shipment, reference=result.reference, is_readdressed=False))
-    if shipment.unwinding:
-        return _release(replace(shipment, reference=result.reference))
-    return Decision(
-        replace(shipment, status=Status.BOOKED, reference=result.reference),
-        CourierBooked(order_id=shipment.order_id),
-        deadline_s=overdue_after_s(shipment.timeout_s),
-    )
-
-
-@rules.on()
-def booking_refused(
-    result: BookingRefused, shipment: Shipment
-) -> Decision[Shipment, CourierUnavailable]:
-    if shipment.status is Status.REBOOKING:
-        return label_refused(LabelRefused(result.reason), shipment)
-    return _refuse(shipment, result.reason)
-
-
-@rules.on()
-def dispatch(
-    event: OrderConfirmed, shipment: Shipment
-) -> Decision[Shipment, BuyLabel | ShipmentDispatched | ShipmentAbandoned]:
-    match shipment.status:
-        case Status.BOOKED:
-            return _buy_label(shipment)
-        case Status.DISPATCHED if event.wants_answer:
-            return Decision(shipment, _dispatched(shipment, event.attempt))
-        case Status.ABANDONED if event.wants_answer:
-            return Decision(shipment, _abandoned(shipment, event.attempt))
-    if shipment.status in CONFIRMED:
-        return Decision(shipment)
-    return Decision(replace(shipment, escalation="the order is confirmed, but has no courier"))
-
-
-@rules.on()
-def label_bought(result: LabelBought, shipment: Shipment) -> Decision[Shipment, ShipmentDispatched]:
-    shipment = replace(
-        shipment, status=Status.DISPATCHED, tracking_code=result.tracking_code, escalation=None
-    )
-    return Decision(shipment, _dispatched(shipment))
-
-
-@rules.on()
-def label_refused(result: LabelRefused, shipment: Shipment) -> Decision[Shipment, Never]:
-    """The order is paid for, so the only way is forward."""
-    retry_s = doubling_s(_FIRST_LABEL_RETRY_S, shipment.label_attempt, _LABEL_RETRY_CAP_S)
-    shipment = replace(
-        shipment,
-        status=Status.DISPATCH_FAILED,
-        label_attempt=shipment.label_attempt + 1,
-        escalation=f"the label was refused: {result.reason}",
-    )
-    return Decision(shipment, deadline_s=retry_s)
-
-
-@rules.on()
-def undo(
-    event: PaymentCaptureFailed | OrderCancelled, shipment: Shipment
-) -> Decision[Shipment, Release | Undone]:
-    match shipment.status:
-        case Status.NEW:
-            shipment = replace(shipment, status=Status.SKIPPED, unwinding=event.unwinding)
-            return Decision(shipment, _undone(shipment))
-        case Status.BOOKING:  # unsettled, and released when it turns out to be booked
-            return Decision(replace(shipment, unwinding=shipment.unwinding or event.unwinding))
-        case Status.BOOKED:
-            return _release(replace(shipment, unwinding=event.unwinding))
-    if shipment.status in CONFIRMED:
-        return Decision(replace(shipment, escalation="the order is undone, but was confirmed"))
-    if shipment.status in UNDONE and event.wants_answer:
-        return Decision(shipment, _undone(shipment, event.attempt))
-    return Decision(shipment)
-
-
-@rules.on()
-def released(
-    _: Released, shipment: Shipment
-) -> Decision[Shipment, CourierReleased | ShipmentAbandoned]:
-    assert shipment.unwinding
-    why = shipment.unwinding.then("courier_released")
-    is_abandoned = shipment.status is Status.ABANDONING
-    shipment = replace(
-        shipment,
-        status=Status.ABANDONED if is_abandoned else Status.RELEASED,
-        unwinding=why,
-        escalation=None,
-    )
-    fact = (
-        _abandoned(shipment)
-        if is_abandoned
-        else CourierReleased(order_id=shipment.order_id, unwinding=why)
-    )
-    return Decision(shipment, fact, adjust=give_back(shipment.slot))
-
-
-@rules.on()
-def retry_or_escalate(_: DeadlinePassed, shipment: Shipment) -> Decision[Shipment, Book | BuyLabel]:
-    if shipment.status is Status.DISPATCH_FAILED:
-        return retry(Retry(), shipment)
-    if shipment.status is not Status.BOOKED:
-        return Decision(shipment)
-    # Never a release: for all that this service knows, the order is paid for.
-    return Decision(replace(shipment, escalation="a courier is held past the order's deadline"))
-
-
-@rules.on()
-def retry(request: Retry, shipment: Shipment) -> Decision[Shipment, Book | BuyLabel]:
-    if shipment.status is not Status.DISPATCH_FAILED:
-        return Decision(shipment)
-    if request.ship_to:
-        shipment = replace(shipment, ship_to=request.ship_to, is_readdressed=True)
-    if shipment.is_readdressed:  # the booking is still for the old address
-        return Decision(replace(shipment, status=Status.REBOOKING), Book(shipment.label_attempt))
-    return _buy_label(shipment)
-
-
-@rules.on()
-def mark_dispatched(
-    request: MarkDone, shipment: Shipment
-) -> Decision[Shipment, ShipmentDispatched]:
-    if shipment.status is not Status.DISPATCH_FAILED:
-        return Decision(shipment)
-    label = LabelBought(request.tracking_code or "")
-    return label_bought(label, replace(shipment, is_done_by_hand=True))
-
-
-@rules.on()
-def abandon(_: Abandon, shipment: Shipment) -> Decision[Shipment, Release]:
-    if shipment.status is not Status.DISPATCH_FAILED:  # so no purchase is unsettled
-        return Decision(shipment)
-    why = Unwinding(failed_step="shipping", reason=f"abandoned: {shipment.escalation}")
-    return Decision(replace(shipment, status=Status.ABANDONING, unwinding=why), Release())
-
-
-def _book_when_ready(
-    shipment: Shipment, slots: Available
-) -> Decision[Shipment, Book | CourierUnavailable]:
-    if not (shipment.status is Status.NEW and shipment.ship_to and shipment.is_authorized):
-        return Decision(shipment)
-    day = max(slots, default=None)
-    if day and slots[day] < 1:
-        return _refuse(shipment, f"every courier slot for {day} is taken")
-    shipment = replace(shipment, status=Status.BOOKING, slot_day=day)
-    return Decision(shipment, Book(), adjust=take(shipment.slot))
-
-
-def _refuse(shipment: Shipment, reason: str) -> Decision[Shipment, CourierUnavailable]:
-    why = Unwinding(failed_step="shipping", reason=reason)
-    return Decision(
-        replace(shipment, status=Status.UNAVAILABLE, unwinding=why),
-        CourierUnavailable(order_id=shipment.order_id, unwinding=why),
-        adjust=give_back(shipment.slot),
-    )
-
-
-def _release(shipment: Shipment) -> Decision[Shipment, Release]:
-    return Decision(replace(shipment, status=Status.RELEASING), Release())
-
-
-def _buy_label(shipment: Shipment) -> Decision[Shipment, BuyLabel]:
-    return Decision(replace(shipment, status=Status.DISPATCHING), BuyLabel(shipment.label_attempt))
-
-
-def _dispatched(shipment: Shipment, attempt: int = 0) -> ShipmentDispatched:
-    code = shipment.tracking_code or ""
-    return ShipmentDispatched(order_id=shipment.order_id, attempt=attempt, tracking_code=code)
-
-
-def _abandoned(shipment: Shipment, attempt: int = 0) -> ShipmentAbandoned:
-    assert shipment.unwinding
-    return ShipmentAbandoned(
-        order_id=shipment.order_id, attempt=attempt, unwinding=shipment.unwinding
-    )
-
-
-def _undone(shipment: Shipment, attempt: int = 0) -> Undone:
-    order_id, why = shipment.order_id, shipment.unwinding
-    assert why
-    match shipment.status:
-        case Status.UNAVAILABLE:
-            return CourierUnavailable(order_id=order_id, attempt=attempt, unwinding=why)
-        case Status.RELEASED:
-            return CourierReleased(order_id=order_id, attempt=attempt, unwinding=why)
-    return StepSkipped(order_id=order_id, attempt=attempt, participant="shipping")
+rules = Shipments(checkout, "shipping").rules

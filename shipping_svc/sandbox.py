@@ -1,7 +1,7 @@
 """The default carrier. It ships nothing, to everywhere but Antarctica."""
 
 from saga_runtime.decision import CallContext
-from saga_runtime.sandbox import Sandbox
+from saga_runtime.providers.sandbox import Sandbox
 from saga_runtime.settings import Environment
 from shipping_svc.calls import Booked, BookingRefused, LabelBought, LabelRefused, Released
 from shipping_svc.state import Shipment

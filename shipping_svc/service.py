@@ -2,11 +2,11 @@
 
 from functools import partial
 
-from events.values import Natural
 from saga_runtime.calls import Provider
 from saga_runtime.participant import Participant
-from saga_runtime.providers import is_chosen
+from saga_runtime.providers.settings import is_chosen
 from saga_runtime.settings import Environment, Settings
+from saga_runtime.values import Natural
 from shipping_svc import api, storage
 from shipping_svc.carrier import perform
 from shipping_svc.rules import rules

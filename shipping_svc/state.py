@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
-from events import Address, Line, Unwinding
-from saga_runtime.decision import State
+from events import Address, CourierBooked, Line, ShipmentDispatched
+from saga_runtime.protocol.rows import PartRow, Phase
 
 
 class Status(StrEnum):
@@ -36,9 +36,26 @@ CONFIRMED = frozenset(
 )
 UNDONE = frozenset({Status.UNAVAILABLE, Status.RELEASED, Status.SKIPPED, Status.ABANDONED})
 
+# Which step each status is about, and how far that has come.
+POSITIONS = {
+    Status.NEW: (None, Phase.NEW),
+    Status.BOOKING: (CourierBooked, Phase.DOING),
+    Status.BOOKED: (CourierBooked, Phase.DONE),
+    Status.UNAVAILABLE: (CourierBooked, Phase.REFUSED),
+    Status.RELEASING: (CourierBooked, Phase.UNDOING),
+    Status.ABANDONING: (CourierBooked, Phase.UNDOING),
+    Status.RELEASED: (CourierBooked, Phase.UNDONE),
+    Status.ABANDONED: (CourierBooked, Phase.UNDONE),
+    Status.SKIPPED: (CourierBooked, Phase.SKIPPED),
+    Status.DISPATCHING: (ShipmentDispatched, Phase.DOING),
+    Status.REBOOKING: (ShipmentDispatched, Phase.DOING),
+    Status.DISPATCHED: (ShipmentDispatched, Phase.DONE),
+    Status.DISPATCH_FAILED: (ShipmentDispatched, Phase.FAILED),
+}
+
 
 @dataclass(frozen=True, kw_only=True)
-class Shipment(State):
+class Shipment(PartRow):
     status: Status = Status.NEW
     ship_to: Address | None = None  # until OrderCreated has arrived
     items: tuple[Line, ...] = ()
@@ -48,8 +65,6 @@ class Shipment(State):
     slot_day: str | None = None  # the day whose capacity it counts against, if there is a limit
     reference: str | None = None  # the carrier's id for it
     tracking_code: str | None = None
-    # Set while the booking is unsettled, this means that it must be released.
-    unwinding: Unwinding | None = None
     label_attempt: int = 0
     is_readdressed: bool = False  # since it was booked
     is_done_by_hand: bool = False

@@ -1,7 +1,7 @@
 """Reads shipments for the API, and counts each day's courier slots."""
 
-from saga_runtime.database import Database
-from saga_runtime.store import Counters
+from saga_runtime.postgres.database import Database
+from saga_runtime.postgres.store import Counters
 
 TABLE = "shipments"
 

@@ -9,7 +9,7 @@ from typing import ClassVar
 import asyncpg
 
 from benchmarks.books import Books
-from saga_cli.stack import Kafka, Postgres, Process
+from saga_lab.stack import Kafka, Postgres, Process
 
 # Each contender has the same table names and statuses, as far as these go.
 TOTALS = {

@@ -12,8 +12,8 @@ from benchmarks.installing import PEER_ENV, peer_python
 from benchmarks.load import post
 from benchmarks.peer_apps.serving import READY
 from benchmarks.sweep import MOST_CLIENTS
-from saga_cli.stack import Process, free_port, provision
-from saga_cli.stack.ports import LOOPBACK
+from saga_lab.stack import Process, free_port, provision
+from saga_lab.stack.ports import LOOPBACK
 
 SCHEMA = Path(__file__).parents[1] / "peer_apps/schema.sql"
 

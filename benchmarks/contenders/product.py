@@ -7,12 +7,12 @@ from typing import ClassVar
 from benchmarks.books import BenchmarkError, Books
 from benchmarks.contenders.base import Contender
 from benchmarks.load import post
-from saga_cli.audit.report import run_audit
-from saga_cli.audit.summary import summary
-from saga_cli.client import Client
-from saga_cli.migrate import migrate
-from saga_cli.stack import Fleet, provision
-from saga_cli.stack.local import fresh_settings
+from checkout.audit.report import run_audit
+from checkout.audit.summary import summary
+from saga_lab.stack import Fleet, provision
+from saga_lab.stack.local import fresh_settings
+from saga_ops.client import Client
+from saga_ops.migrate import migrate
 from saga_runtime.settings import SERVICES, service_port
 
 

@@ -6,8 +6,8 @@ import aiohttp
 
 from benchmarks.contenders.peer import Peer
 from benchmarks.installing import restate_server
-from saga_cli.stack import Process, free_port
-from saga_cli.stack.ports import LOOPBACK
+from saga_lab.stack import Process, free_port
+from saga_lab.stack.ports import LOOPBACK
 
 # The default, 24, leaves room for a cluster. On one small node, fewer make larger batches:
 # one takes about a quarter less CPU a saga than four.

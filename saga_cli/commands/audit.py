@@ -4,12 +4,12 @@ from typing import Annotated
 import typer
 from pydantic_core import to_json, to_jsonable_python
 
-from saga_cli.audit.report import Report, run_audit
-from saga_cli.audit.summary import summary
+from checkout.audit.report import Report, run_audit
+from checkout.audit.summary import summary
 from saga_cli.console import console
-from saga_cli.deployment.checking import require_own_databases
+from saga_ops.deployment.checking import require_own_databases
 from saga_runtime.errors import UserError
-from saga_runtime.providers import is_chosen
+from saga_runtime.providers.settings import is_chosen
 from saga_runtime.settings import Environment, read_environment
 
 app = typer.Typer()
@@ -40,6 +40,6 @@ def audit(
 
 
 def _reconcile(env: Environment, report: Report) -> dict[str, int]:
-    from saga_cli.audit.provider import reconcile  # late, as the SDK is an extra
+    from checkout.audit.provider import reconcile  # late, as the SDK is an extra
 
     return asyncio.run(reconcile(env, report))

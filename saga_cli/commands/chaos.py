@@ -10,11 +10,11 @@ from typing import Annotated, NoReturn
 import typer
 from rich.table import Table
 
-from saga_cli.audit.report import Report
-from saga_cli.audit.summary import summary
-from saga_cli.chaos.run import Plan, Tally, run_chaos
+from checkout.audit.report import Report
+from checkout.audit.summary import summary
 from saga_cli.console import console
-from saga_cli.stack import run_until_signalled
+from saga_lab.chaos.run import Plan, Tally, run_chaos
+from saga_lab.stack import run_until_signalled
 
 app = typer.Typer()
 

@@ -2,12 +2,12 @@ from contextlib import closing
 
 import typer
 
-from saga_cli.client import Client
-from saga_cli.deployment.checking import require_own_databases
-from saga_cli.diagnosis.evidence import Databases
-from saga_cli.web.overview import Watcher
-from saga_cli.web.routes import create_console
-from saga_runtime.process import Stages, run_process
+from saga_ops.client import Client
+from saga_ops.console.overview import Watcher
+from saga_ops.console.routes import create_console
+from saga_ops.deployment.checking import require_own_databases
+from saga_ops.diagnosis.evidence import Databases
+from saga_runtime.engine.process import Stages, run_process
 from saga_runtime.settings import Environment, read_environment
 from saga_runtime.web.server import Server
 

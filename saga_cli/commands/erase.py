@@ -4,10 +4,10 @@ from typing import Annotated
 
 import typer
 
-from events.values import printable
-from saga_cli.client import Client, Json, Problem
+from saga_ops.client import Client, Json, Problem
 from saga_runtime.errors import UserError
 from saga_runtime.settings import read_environment
+from saga_runtime.values import printable
 
 app = typer.Typer()
 

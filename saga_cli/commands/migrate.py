@@ -3,8 +3,8 @@ from typing import Annotated
 
 import typer
 
-from saga_cli import migrate as migration
-from saga_cli.deployment.binding import Change
+from saga_ops import migrate as migration
+from saga_ops.deployment.binding import Change
 from saga_runtime.errors import UserError
 from saga_runtime.settings import SERVICES, read_environment
 

@@ -10,14 +10,14 @@ from pydantic_core import to_json
 from rich.table import Table
 from rich.text import Text
 
-from events.values import printable
-from saga_cli.client import Client, Json
 from saga_cli.console import console
-from saga_cli.deployment.checking import require_own_databases
-from saga_cli.parked.actions import act
-from saga_cli.parked.items import Item, Ref, read_details, read_items
+from saga_ops.client import Client, Json
+from saga_ops.deployment.checking import require_own_databases
+from saga_ops.parked.actions import act
+from saga_ops.parked.items import Item, Ref, read_details, read_items
 from saga_runtime.errors import OutageError, UserError
 from saga_runtime.settings import read_environment, require_service, services_in
+from saga_runtime.values import printable
 
 app = typer.Typer()
 parked = typer.Typer(no_args_is_help=True, help="See and resolve what waits for an operator.")

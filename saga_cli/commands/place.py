@@ -8,15 +8,15 @@ from typing import Annotated, TextIO
 import typer
 import uvloop
 
-from events.values import printable
-from saga_cli.bulk.files import open_text
-from saga_cli.bulk.order_file import count_orders, read_orders
-from saga_cli.bulk.outcomes import Result, Tally
-from saga_cli.bulk.placing import place_all
-from saga_cli.bulk.terminal import progress_bar, say
-from saga_cli.client import MAX_WAIT_S, Client
+from checkout.bulk.files import open_text
+from checkout.bulk.order_file import count_orders, read_orders
+from checkout.bulk.outcomes import Result, Tally
+from checkout.bulk.placing import place_all
+from checkout.bulk.terminal import progress_bar, say
+from saga_ops.client import MAX_WAIT_S, Client
 from saga_runtime.errors import UserError
 from saga_runtime.settings import read_environment
+from saga_runtime.values import printable
 
 app = typer.Typer()
 

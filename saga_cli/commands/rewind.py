@@ -6,9 +6,9 @@ from typing import Annotated
 import typer
 from aiokafka.structs import OffsetAndMetadata
 
-from saga_cli.deployment.checking import require_own_databases
+from saga_ops.deployment.checking import require_own_databases
 from saga_runtime.errors import UserError
-from saga_runtime.kafka import TIMEOUT_S, Kafka, offset_at
+from saga_runtime.kafka.clients import TIMEOUT_S, Kafka, offset_at
 from saga_runtime.settings import Environment, read_environment, require_service
 
 app = typer.Typer()

@@ -2,8 +2,8 @@ from typing import Annotated
 
 import typer
 
-from saga_cli.services import start_services
-from saga_runtime.process import run_process
+from saga_ops.starting import start_services
+from saga_runtime.engine.process import run_process
 from saga_runtime.settings import SERVICES, read_environment
 
 app = typer.Typer()

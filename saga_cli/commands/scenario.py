@@ -3,11 +3,11 @@ from collections.abc import Sequence
 
 import typer
 
-from saga_cli.client import Client
 from saga_cli.console import console
-from saga_cli.scenarios.files import Scenario, Wanted, load_scenarios
-from saga_cli.scenarios.runner import play_all, require_sandbox
-from saga_cli.scenarios.stage import Stage
+from saga_lab.scenarios.files import Scenario, Wanted, load_scenarios
+from saga_lab.scenarios.runner import play_all, require_sandbox
+from saga_lab.scenarios.stage import Stage
+from saga_ops.client import Client
 from saga_runtime.errors import UserError
 from saga_runtime.settings import Environment, read_environment
 

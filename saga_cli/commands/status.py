@@ -6,13 +6,13 @@ import typer
 from rich.table import Table
 from rich.text import Text
 
-from events.values import printable
 from saga_cli.console import console
-from saga_cli.deployment.checking import require_own_databases
-from saga_cli.diagnosis.evidence import Databases
-from saga_cli.diagnosis.status import LATE_AFTER_S, MAX_EXPLAINED, Status, read_status
-from saga_cli.diagnosis.wording import CAUSES, age, amounts, duration
+from saga_ops.deployment.checking import require_own_databases
+from saga_ops.diagnosis.evidence import Databases
+from saga_ops.diagnosis.status import LATE_AFTER_S, MAX_EXPLAINED, Status, read_status
+from saga_ops.diagnosis.wording import CAUSES, age, amounts, duration
 from saga_runtime.settings import read_environment
+from saga_runtime.values import printable
 
 app = typer.Typer()
 

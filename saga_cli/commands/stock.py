@@ -6,11 +6,11 @@ from typing import Annotated
 import typer
 import uvloop
 
-from saga_cli.bulk.files import open_text
-from saga_cli.bulk.stock_file import StockFile, read_stock
-from saga_cli.bulk.stock_import import import_levels
-from saga_cli.bulk.terminal import counted, progress_bar, say
-from saga_cli.client import Client
+from checkout.bulk.files import open_text
+from checkout.bulk.stock_file import StockFile, read_stock
+from checkout.bulk.stock_import import import_levels
+from checkout.bulk.terminal import counted, progress_bar, say
+from saga_ops.client import Client
 from saga_runtime.errors import OutageError
 from saga_runtime.settings import read_environment
 

@@ -6,10 +6,10 @@ import typer
 from rich.live import Live
 
 from saga_cli.console import console
-from saga_cli.deployment.checking import require_own_databases
-from saga_cli.diagnosis.evidence import Databases
-from saga_cli.trace.story import Trace, tell
-from saga_cli.trace.timeline import timeline
+from saga_ops.deployment.checking import require_own_databases
+from saga_ops.diagnosis.evidence import Databases
+from saga_ops.trace.story import Trace, tell
+from saga_ops.trace.timeline import timeline
 from saga_runtime.settings import read_environment
 
 app = typer.Typer()

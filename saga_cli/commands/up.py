@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from saga_cli.stack import (
+from saga_lab.stack import (
     LocalStack,
     Process,
     ServiceProcess,
@@ -19,9 +19,9 @@ from saga_cli.stack import (
     provision,
     run_until_signalled,
 )
-from saga_cli.stack.env_file import choose_access, update_env_file
-from saga_cli.stack.files import make_private_folder, open_private, try_lock
-from saga_cli.stack.fleet import port_setting
+from saga_lab.stack.env_file import choose_access, update_env_file
+from saga_lab.stack.files import make_private_folder, open_private, try_lock
+from saga_lab.stack.fleet import port_setting
 from saga_plan.participants import find_all
 from saga_runtime.errors import UserError
 from saga_runtime.settings import SERVICES, read_env_file, setting

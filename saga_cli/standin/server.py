@@ -11,12 +11,12 @@ from urllib.parse import parse_qsl
 from aiohttp import web
 from pydantic_core import to_json
 
-from saga_cli.stack.ports import LOOPBACK, free_port
 from saga_cli.standin.easypost import EasyPost
 from saga_cli.standin.exchange import Api, ApiError, Operation
 from saga_cli.standin.faults import Cue, Fault, Faults
 from saga_cli.standin.ledger import Account, Ledger
 from saga_cli.standin.stripe import Stripe
+from saga_lab.stack.ports import LOOPBACK, free_port
 
 _SHOP = {
     "SAGA_EASYPOST_SERVICES": "USPS/Priority,USPS/PriorityMailInternational",

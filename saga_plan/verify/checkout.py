@@ -24,10 +24,11 @@ from saga_runtime.settings import SERVICES
 from shipping_svc.calls import Book, BuyLabel
 from shipping_svc.state import Shipment
 
-_READDRESS = Retry(
-    Address(name="Other", line1="2 Other Road", city="Otherby", postal_code="11111", country="US")
+_CORRECTED = Address(
+    name="Other", line1="2 Other Road", city="Otherby", postal_code="11111", country="US"
 )
-_BY_HAND = MarkDone("bought by hand")
+_READDRESS = Retry({"ship_to": _CORRECTED.model_dump()})
+_BY_HAND = MarkDone({"tracking_code": "bought by hand"})
 
 
 class Checkout:
@@ -109,7 +110,7 @@ class Checkout:
         if not isinstance(state, Shipment):
             return None
         is_corrected = _READDRESS in part.ledger.corrections
-        address = _READDRESS.ship_to if is_corrected else self._order.ship_to
+        address = _CORRECTED if is_corrected else self._order.ship_to
         which = "the corrected address" if is_corrected else "the order's address"
         if state.ship_to != address:
             return f"without {which}"
@@ -121,7 +122,7 @@ class Checkout:
         if isinstance(event, OrderCreated):
             return self._differs(event, *OrderCreated.model_fields)
         if isinstance(event, ShipmentDispatched) and _BY_HAND in part.ledger.corrections:
-            is_kept = event.tracking_code == _BY_HAND.tracking_code
+            is_kept = event.tracking_code == _BY_HAND.fields["tracking_code"]
             return None if is_kept else "without the operator's tracking code"
         has_amount = hasattr(event, "amount_minor")
         return self._differs(event, "amount_minor", "currency") if has_amount else None

@@ -8,8 +8,8 @@ from saga_plan.verify.ledger import in_words
 from saga_plan.verify.parts import PLENTY, Fault, Move, Part, is_idle
 from saga_plan.verify.subject import Subject
 from saga_runtime.decision import Call, Refusal, Role
+from saga_runtime.engine.stored import through_storage
 from saga_runtime.errors import describe
-from saga_runtime.stored import through_storage
 from saga_testing.turn import Turn, take_turn
 
 _DAY_S = 24 * 60 * 60

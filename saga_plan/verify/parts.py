@@ -14,8 +14,8 @@ from pydantic_core import to_json
 from events import Event
 from saga_plan.verify.ledger import Keys, Ledger, keys_after
 from saga_plan.verify.subject import Subject
-from saga_runtime.batch import Row
 from saga_runtime.decision import Available, Call, DeadlinePassed, Refusal, Role
+from saga_runtime.engine.batch import Row
 from saga_runtime.errors import describe
 from saga_runtime.resolutions import Abandon, MarkDone, Resolution, Retry
 from saga_runtime.rulebook import Rulebook

@@ -6,8 +6,8 @@ from fastapi import FastAPI, Response
 from prometheus_client import CONTENT_TYPE_LATEST
 from pydantic import BaseModel
 
-from saga_runtime.health import Pulse
-from saga_runtime.metrics import Metrics
+from saga_runtime.engine.health import Pulse
+from saga_runtime.engine.metrics import Metrics
 from saga_runtime.web.auth import Tokens
 from saga_runtime.web.problems import Problem, answer_errors_with_problems
 

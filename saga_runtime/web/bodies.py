@@ -7,7 +7,7 @@ from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, ConfigDict, ValidationError
 from starlette.requests import ClientDisconnect
 
-from events.values import Value
+from saga_runtime.values import Value
 
 # An event is never much longer than the request behind it, so it fits Kafka's 1 MiB records.
 MAX_BODY_BYTES = 900_000

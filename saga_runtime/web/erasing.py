@@ -5,8 +5,8 @@ from typing import Self
 from fastapi import APIRouter, HTTPException, Request
 from pydantic import BaseModel, Field, model_validator
 
-from events.values import OrderId
-from saga_runtime.database import Database
+from saga_runtime.postgres.database import Database
+from saga_runtime.values import SagaId
 from saga_runtime.web.bodies import Body, documented, read_body
 
 _PAGE = "SELECT order_id FROM {table} WHERE order_id > $1 ORDER BY order_id LIMIT 2000"
@@ -21,9 +21,9 @@ _ERASE = """
 
 
 class Erasure(Body):
-    order_id: OrderId | None = None
+    order_id: SagaId | None = None
     older_than_days: float | None = Field(None, ge=0, le=36_500)
-    after: OrderId | None = None
+    after: SagaId | None = None
 
     @model_validator(mode="after")
     def _names_what_to_erase(self) -> Self:

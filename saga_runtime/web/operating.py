@@ -3,20 +3,19 @@
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, HTTPException, Path, Request
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict
 
-from events.values import MAX_INTEGER, OrderId
-from saga_runtime import inputs
-from saga_runtime.batch import Batch
 from saga_runtime.decision import S
+from saga_runtime.engine import inputs
+from saga_runtime.engine.batch import Batch
+from saga_runtime.engine.parking import ParkedEvents
+from saga_runtime.engine.writer import Writer
 from saga_runtime.errors import RefusedError, describe
-from saga_runtime.parking import ParkedEvents
+from saga_runtime.postgres.store import Store
 from saga_runtime.resolutions import Abandon, MarkDone, Resolution, Retry
-from saga_runtime.store import Store
-from saga_runtime.web.addresses import NewAddress
+from saga_runtime.values import MAX_INTEGER, SagaId
 from saga_runtime.web.bodies import Body, documented, read_body
 from saga_runtime.web.texts import OptionalText, RequiredText
-from saga_runtime.writer import Writer
 
 Verb = Literal["retry", "done", "abandon"]
 
@@ -28,15 +27,17 @@ class Signed(Body):
 
 
 class Resolving(Signed):
-    ship_to: NewAddress | None = None
-    tracking_code: RequiredText | None = None
+    """Any other field is a correction for `retry`, or a field of the step's fact for `done`."""
+
+    model_config = ConfigDict(extra="allow")
 
     def as_message(self, verb: Verb) -> Resolution:
-        if (self.ship_to and verb != "retry") or (self.tracking_code and verb != "done"):
-            raise HTTPException(422, "ship_to goes with retry, and tracking_code with done")
-        if verb == "retry":
-            return Retry(self.ship_to)
-        return MarkDone(self.tracking_code) if verb == "done" else Abandon()
+        fields = self.model_dump(mode="json", exclude=set(Signed.model_fields), exclude_none=True)
+        if verb == "abandon" and fields:
+            raise HTTPException(422, f"{min(fields)}: `abandon` takes no fields")
+        if verb == "abandon":
+            return Abandon()
+        return Retry(fields) if verb == "retry" else MarkDone(fields)
 
 
 class Effects(BaseModel):
@@ -70,21 +71,22 @@ def operator_routes(store: Store[S], writer: Writer[S], parked: ParkedEvents[S])
         return effects
 
     @router.post("/escalations/{order_id:path}/{verb}", openapi_extra=documented(Resolving))
-    async def resolve_escalation(order_id: OrderId, verb: Verb, request: Request) -> Effects:
+    async def resolve_escalation(order_id: SagaId, verb: Verb, request: Request) -> Effects:
         body = await read_body(request, Resolving)
         message = body.as_message(verb)
         state = (await store.read([order_id], []))[0][order_id].state
         if not state.escalation:
             raise HTTPException(404, "order_id: this service has not escalated that order")
-        for name in ("ship_to", "tracking_code"):
-            if getattr(body, name) and not hasattr(state, "tracking_code"):
-                raise HTTPException(422, f"{name}: only the shipping service takes it")
         refusal = RefusedError(
             f"`{verb}` does not apply, or not while a provider call is unsettled"
         )
         if type(message) not in store.rules.rules:
             raise refusal
-        name = "retry with a corrected address" if body.ship_to else verb
+        name = (
+            "retry with a correction"
+            if getattr(message, "fields", None) and verb == "retry"
+            else verb
+        )
         item = inputs.Request(
             order_id, message, action=inputs.Action(name, body.operator, body.note)
         )

@@ -9,8 +9,8 @@ from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
-from events.values import PRINTABLE, printable
 from saga_runtime.errors import BusyError, OutageError, RefusedError
+from saga_runtime.values import PRINTABLE, printable
 
 MEDIA_TYPE = "application/problem+json"
 _MAX_ERRORS = 20

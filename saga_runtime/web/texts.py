@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from events.values import PRINTABLE
+from saga_runtime.values import PRINTABLE
 
 
 def not_blank(text: str) -> str:

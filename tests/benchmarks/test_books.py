@@ -5,7 +5,7 @@ from benchmarks.books import BenchmarkError, Books, audit
 from benchmarks.contenders.base import TOTALS, read_books
 from benchmarks.contenders.peer import create_tables
 from benchmarks.workloads import Cart
-from saga_cli.stack import Postgres
+from saga_lab.stack import Postgres
 
 ONE_SALE = """
     TRUNCATE orders, payments, shipments;

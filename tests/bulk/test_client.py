@@ -5,8 +5,8 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
-from saga_cli import client as client_module
-from saga_cli.client import Client, Problem
+from saga_ops import client as client_module
+from saga_ops.client import Client, Problem
 from saga_runtime.errors import OutageError, UserError
 
 HANG_UP = None

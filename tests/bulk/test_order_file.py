@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from saga_cli.bulk.files import open_text
-from saga_cli.bulk.order_file import OrderLine, count_orders, read_orders
+from checkout.bulk.files import open_text
+from checkout.bulk.order_file import OrderLine, count_orders, read_orders
 from saga_runtime.errors import UserError
 from saga_runtime.web.bodies import MAX_BODY_BYTES
 

@@ -3,10 +3,10 @@ import json
 
 import pytest
 
-from saga_cli.bulk import placing
-from saga_cli.bulk.order_file import OrderLine
-from saga_cli.bulk.outcomes import Result, Tally
-from saga_cli.client import Problem
+from checkout.bulk import placing
+from checkout.bulk.order_file import OrderLine
+from checkout.bulk.outcomes import Result, Tally
+from saga_ops.client import Problem
 
 COMPLETED = {"saga": "COMPLETED", "failed_step": None, "reason": None, "currency": "USD"}
 

@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from checkout.bulk.files import open_text
+from checkout.bulk.stock_file import Level, read_stock
+from checkout.bulk.stock_import import batches
 from inventory_svc.schemas import NewLevels
-from saga_cli.bulk.files import open_text
-from saga_cli.bulk.stock_file import Level, read_stock
-from saga_cli.bulk.stock_import import batches
-from saga_cli.client import encode
+from saga_ops.client import encode
 from saga_runtime.errors import UserError
 from saga_runtime.web.bodies import MAX_BODY_BYTES
 

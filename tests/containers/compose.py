@@ -4,9 +4,9 @@ import asyncio
 import json
 import os
 
-from saga_cli.stack import free_port
-from saga_cli.stack.fleet import port_setting
-from saga_cli.stack.ports import is_free
+from saga_lab.stack import free_port
+from saga_lab.stack.fleet import port_setting
+from saga_lab.stack.ports import is_free
 from saga_runtime.settings import DEFAULT_PORTS
 from tests.support.images import ROOT
 from tests.support.orders import unique

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from saga_cli.client import Client
+from saga_ops.client import Client
 from saga_runtime.settings import SERVICES
 from tests.containers.compose import Compose
 from tests.support.orders import body, unique

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from saga_cli.client import Client
-from saga_cli.stack import Fleet, free_port, provision
+from saga_lab.stack import Fleet, free_port, provision
+from saga_ops.client import Client
 from saga_runtime.settings import read_env_file
 from tests.support.orders import body
 from tests.support.system import saga

@@ -9,8 +9,8 @@ from aiosmtpd.smtp import SMTP
 
 from examples.notification_svc.mailer import Mailer, MailSettings
 from examples.notification_svc.rules import Bounced, Notice, SendEmail, Sent
-from saga_cli.stack import Process, free_port, provision
-from saga_cli.stack.prerequisites import find_redis
+from saga_lab.stack import Process, free_port, provision
+from saga_lab.stack.prerequisites import find_redis
 from saga_runtime.decision import CallContext
 from saga_runtime.errors import OutageError
 from tests.support.orders import body

@@ -5,7 +5,7 @@ from copy import copy
 
 import pytest
 
-from saga_cli.stack import Kafka, Postgres
+from saga_lab.stack import Kafka, Postgres
 from tests.support.infra import Infra
 from tests.support.system import deployed
 

@@ -22,12 +22,12 @@ from aiokafka import AIOKafkaConsumer
 
 from outbox_relay import relay
 from saga_cli.main import main
-from saga_cli.stack.process import PR_SET_PDEATHSIG
-from saga_runtime.batch import Batch
+from saga_lab.stack.process import PR_SET_PDEATHSIG
 from saga_runtime.calls import Provider
-from saga_runtime.database import Database
-from saga_runtime.inputs import Delivery
-from saga_runtime.store import Store
+from saga_runtime.engine.batch import Batch
+from saga_runtime.engine.inputs import Delivery
+from saga_runtime.postgres.database import Database
+from saga_runtime.postgres.store import Store
 
 # At a step's first turn: time for a faulty consumer to commit offsets ahead of the write, and for
 # other orders' calls to arrive.

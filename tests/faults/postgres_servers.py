@@ -9,9 +9,9 @@ from urllib.parse import urlsplit
 
 import asyncpg
 
-from saga_cli.stack import Postgres, Process, free_port
-from saga_cli.stack.ports import LOOPBACK
-from saga_cli.stack.prerequisites import find_pgbouncer
+from saga_lab.stack import Postgres, Process, free_port
+from saga_lab.stack.ports import LOOPBACK
+from saga_lab.stack.prerequisites import find_pgbouncer
 from saga_runtime.settings import SERVICES
 
 DSNS = [f"SAGA_{service.upper()}_DSN" for service in SERVICES]

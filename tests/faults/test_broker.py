@@ -4,9 +4,9 @@ import asyncio
 
 import pytest
 
-from saga_cli.stack import Kafka
-from saga_runtime.kafka import TIMEOUT_S
-from saga_runtime.process import STOP_WITHIN_S
+from saga_lab.stack import Kafka
+from saga_runtime.engine.process import STOP_WITHIN_S
+from saga_runtime.kafka.clients import TIMEOUT_S
 from saga_runtime.settings import SERVICES
 from tests.support.system import until
 from tests.support.traffic import STOCK, all_complete, flows, load, logs, place, timed

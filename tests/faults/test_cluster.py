@@ -5,8 +5,8 @@ import asyncio
 import pytest
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
-from saga_cli.stack import Kafka
-from saga_cli.stack.ports import LOOPBACK
+from saga_lab.stack import Kafka
+from saga_lab.stack.ports import LOOPBACK
 from tests.support.infra import Infra
 from tests.support.system import deployed
 from tests.support.traffic import STOCK, all_complete, flows, load, timed

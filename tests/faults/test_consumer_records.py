@@ -12,9 +12,9 @@ from aiokafka.record.util import calc_crc32c
 from hypothesis import given
 from hypothesis import strategies as st
 
-from events.envelope import TYPE, Envelope
-from saga_runtime.kafka import partition_for
-from saga_runtime.records import _salvage
+from saga_runtime.envelope import TYPE, Envelope
+from saga_runtime.kafka.clients import partition_for
+from saga_runtime.kafka.records import _salvage
 from tests.support.orders import ADDRESS, body, created
 from tests.support.system import until
 from tests.support.traffic import STOCK, metric, parked, run_patched

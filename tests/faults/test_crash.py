@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from saga_cli.stack import ServiceProcess
+from saga_lab.stack import ServiceProcess
 from saga_runtime.settings import SERVICES
 from tests.faults.saga_paths import (
     assert_each_path_had_one_effect,

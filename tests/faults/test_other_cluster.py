@@ -2,7 +2,7 @@
 
 import pytest
 
-from saga_cli.migrate import migrate
+from saga_ops.migrate import migrate
 from tests.support.orders import body
 from tests.support.system import unmigrated, until
 from tests.support.traffic import run_patched

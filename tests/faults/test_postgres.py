@@ -6,10 +6,10 @@ from contextlib import asynccontextmanager, closing
 
 import pytest
 
-from saga_cli.stack import Postgres
-from saga_runtime.database import TIMEOUT_S, Database
+from saga_lab.stack import Postgres
 from saga_runtime.errors import OutageError, SetupError
-from saga_runtime.schema import require_migrated
+from saga_runtime.postgres.database import TIMEOUT_S, Database
+from saga_runtime.postgres.schema import require_migrated
 from saga_runtime.settings import SERVICES
 from tests.faults.postgres_servers import PgBouncer, Proxy, Standby, as_admin, dsns_at
 from tests.support.infra import Infra

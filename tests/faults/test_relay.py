@@ -6,12 +6,12 @@ import json
 import pytest
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
-from events import envelope
+from checkout.audit.report import run_audit
 from outbox_relay.outbox import _REMOVE_AND_READ
-from saga_cli.audit.report import run_audit
-from saga_runtime.claims import CLAIM_TYPE
-from saga_runtime.database import Database
-from saga_runtime.kafka import Kafka
+from saga_runtime import envelope
+from saga_runtime.kafka.claims import CLAIM_TYPE
+from saga_runtime.kafka.clients import Kafka
+from saga_runtime.postgres.database import Database
 from tests.support.orders import body, line
 from tests.support.system import until
 from tests.support.traffic import (

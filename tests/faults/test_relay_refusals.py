@@ -6,8 +6,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
-from events import envelope
-from saga_cli.trace.log import Span, find_records
+from saga_ops.trace.log import Span, find_records
+from saga_runtime import envelope
 from tests.support.system import until
 from tests.support.traffic import logs, run_patched
 

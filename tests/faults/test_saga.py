@@ -7,9 +7,9 @@ from email.utils import parsedate_to_datetime
 
 import pytest
 
-from saga_cli.stack.prerequisites import find_faketime
 from saga_cli.standin import Account, Fault
-from saga_cli.trace.story import trace_order
+from saga_lab.stack.prerequisites import find_faketime
+from saga_ops.trace.story import trace_order
 from saga_runtime.settings import SERVICES
 from tests.faults.saga_paths import (
     assert_each_path_had_one_effect,

@@ -8,10 +8,10 @@ from datetime import UTC, datetime
 import pytest
 from aiokafka import TopicPartition
 
-from events.envelope import Envelope
-from saga_cli.stack import Kafka
-from saga_cli.trace.log import Span, find_records
-from saga_runtime.fetching import fetch, leaders
+from saga_lab.stack import Kafka
+from saga_ops.trace.log import Span, find_records
+from saga_runtime.envelope import Envelope
+from saga_runtime.kafka.fetching import fetch, leaders
 from tests.support.orders import body, created, unique
 from tests.support.system import deployed, until
 

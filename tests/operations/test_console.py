@@ -8,7 +8,7 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 from playwright.async_api import async_playwright, expect
 
-from saga_cli.stack.prerequisites import find_chromium
+from saga_lab.stack.prerequisites import find_chromium
 from tests.support.orders import ADDRESS, body
 from tests.support.system import deployed
 

@@ -5,12 +5,12 @@ import json
 
 import pytest
 
-from saga_cli.diagnosis.owing import NEXT, debts
-from saga_cli.trace.log import find_records
-from saga_cli.trace.story import trace_order
+from saga_ops.diagnosis.owing import NEXT, debts
+from saga_ops.trace.log import find_records
+from saga_ops.trace.story import trace_order
 from saga_plan.diagram import _runs, graph
 from saga_plan.participants import rulebooks
-from saga_runtime.database import Database
+from saga_runtime.postgres.database import Database
 from saga_runtime.settings import SERVICES
 from tests.support.orders import ADDRESS, body
 from tests.support.system import database_away, until
@@ -142,7 +142,7 @@ async def test_an_order_that_ends_while_it_is_traced_is_shown_as_ended(system, m
         await system.settled()
         return await find_records(*arguments)
 
-    monkeypatch.setattr("saga_cli.trace.story.find_records", after_it_has_ended)
+    monkeypatch.setattr("saga_ops.trace.story.find_records", after_it_has_ended)
     trace = await trace_order(system.env, order_id)
     assert (trace.saga, trace.waiting, len(trace.events)) == ("COMPLETED", None, 8)
 
@@ -152,8 +152,8 @@ async def test_a_whole_trace_has_no_note_however_much_came_after(system, monkeyp
     order = body(await system.stocked())
     for number in range(20):  # some share its partition
         await system.client.place(order | {"order_id": f"O-{number}"}, wait_s=30)
-    monkeypatch.setattr("saga_cli.trace.log.RECORDS_PAST_END", 10)
-    monkeypatch.setattr("saga_runtime.fetching._PARTITION_BYTES", 1)
+    monkeypatch.setattr("saga_ops.trace.log.RECORDS_PAST_END", 10)
+    monkeypatch.setattr("saga_runtime.kafka.fetching._PARTITION_BYTES", 1)
     trace = await trace_order(system.env, "O-0")
     assert (len(trace.events), trace.notes) == (8, [])
 

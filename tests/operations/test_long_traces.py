@@ -8,11 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from events import StockReserved
-from saga_cli.diagnosis.evidence import Databases
-from saga_cli.trace.log import Span
-from saga_cli.trace.story import tell
-from saga_runtime.kafka import partition_for
-from saga_runtime.records import Record
+from saga_ops.diagnosis.evidence import Databases
+from saga_ops.trace.log import Span
+from saga_ops.trace.story import tell
+from saga_runtime.kafka.clients import partition_for
+from saga_runtime.kafka.records import Record
 from saga_runtime.settings import SERVICES
 from tests.support.orders import body
 from tests.support.system import database_away
@@ -47,9 +47,9 @@ async def test_quiet_stretches_are_passed_over_unless_a_known_event_is_in_one(sy
 
     everything, notes = await traced()
     assert (len(everything), notes) == (9, [])
-    monkeypatch.setattr("saga_cli.trace.log.LONG_SPAN_RECORDS", 10)
-    monkeypatch.setattr("saga_cli.trace.log._NEAR_S", 0.3)
-    monkeypatch.setattr("saga_runtime.fetching._PARTITION_BYTES", 1)
+    monkeypatch.setattr("saga_ops.trace.log.LONG_SPAN_RECORDS", 10)
+    monkeypatch.setattr("saga_ops.trace.log._NEAR_S", 0.3)
+    monkeypatch.setattr("saga_runtime.kafka.fetching._PARTITION_BYTES", 1)
     events, [note] = await traced()
     assert events == everything[:3] + everything[4:]  # all but the duplicate
     assert "--whole" in note

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from saga_cli.trace.story import masked
+from saga_ops.trace.story import masked
 from saga_testing import an_order
 
 ORDER = an_order(email="buyer@example.com").model_dump(mode="json")

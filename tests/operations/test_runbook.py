@@ -8,9 +8,9 @@ from urllib.parse import urlsplit
 import asyncpg
 import pytest
 
-from saga_cli.client import Client
-from saga_cli.stack import LocalStack
 from saga_cli.standin import StandIn
+from saga_lab.stack import LocalStack
+from saga_ops.client import Client
 from tests.support.orders import body
 from tests.support.system import System, until
 

@@ -5,10 +5,10 @@ from pydantic import Field, create_model
 
 from events import CourierUnavailable, Event, PaymentCaptured, Unwinding
 from events.registry import EVENT_TYPES
-from events.values import Natural, Text
 from saga_plan import contracts
 from saga_plan.compatibility import differences
 from saga_plan.participants import rulebooks
+from saga_runtime.values import Natural, Text
 from tests.support.system import saga
 
 

@@ -4,8 +4,8 @@ from events import CourierBooked, OrderCancelled, StockReserved, Unwinding
 from payment_svc.gateway import perform
 from payment_svc.rules import rules
 from saga_cli.standin import single_use_card
-from saga_runtime.batch import Row
 from saga_runtime.decision import CallContext
+from saga_runtime.engine.batch import Row
 from saga_runtime.errors import OutageError
 from saga_testing.turn import Answer, take_turn
 from tests.providers.checkout import PRICE

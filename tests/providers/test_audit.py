@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import pytest
 
-from saga_cli.audit.provider import reconcile
-from saga_cli.audit.report import Report
+from checkout.audit.provider import reconcile
+from checkout.audit.report import Report
 from saga_cli.standin import Fault, StandIn
 from tests.providers.adapters import PAYMENT, authorized, once
 from tests.providers.checkout import Checkout

@@ -4,8 +4,8 @@ import asyncio
 import math
 import time
 
-from saga_runtime import pacing
 from saga_runtime.errors import OutageError
+from saga_runtime.providers import pacing
 
 
 async def test_a_call_that_gets_its_turn_finishes_and_the_rest_give_way(monkeypatch):

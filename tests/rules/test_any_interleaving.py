@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from events import OrderCancelled, OrderConfirmed
-from events.envelope import event_id
+from saga_runtime.envelope import event_id
 from saga_runtime.resolutions import Abandon
 from tests.support.orders import body, created
 from tests.support.simulation import Simulation

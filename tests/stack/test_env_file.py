@@ -5,8 +5,8 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from saga_cli.stack import free_port
-from saga_cli.stack.env_file import choose_access, update_env_file
+from saga_lab.stack import free_port
+from saga_lab.stack.env_file import choose_access, update_env_file
 from saga_runtime.errors import UserError
 from saga_runtime.settings import read_env_file
 

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from saga_cli.stack import Fleet, LocalStack, ProcessError
+from saga_lab.stack import Fleet, LocalStack, ProcessError
 
 
 @pytest.fixture(scope="module")

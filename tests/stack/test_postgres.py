@@ -4,7 +4,7 @@ from urllib.parse import urlsplit
 import asyncpg
 import pytest
 
-from saga_cli.stack import Postgres, provision
+from saga_lab.stack import Postgres, provision
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,6 @@
 import pytest
 
-from saga_cli.stack import Kafka, Postgres, prerequisites
+from saga_lab.stack import Kafka, Postgres, prerequisites
 from saga_runtime.errors import UserError
 
 INSTALL = r"Install it with: (sudo )?(apt-get|brew) .*"

@@ -3,7 +3,7 @@ import signal
 
 import pytest
 
-from saga_cli.stack import Process, ProcessError
+from saga_lab.stack import Process, ProcessError
 
 
 class Shell(Process):

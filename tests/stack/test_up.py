@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from saga_cli.stack import ProcessError, free_port
+from saga_lab.stack import ProcessError, free_port
 from saga_runtime.settings import SERVICES, read_env_file
 from tests.support.up import Up
 

@@ -13,8 +13,8 @@ from testcontainers.core.container import DockerContainer
 from testcontainers.core.docker_client import DockerClient
 from testcontainers.core.wait_strategies import LogMessageWaitStrategy
 
-from saga_cli.stack import Kafka, Postgres, free_port
-from saga_cli.stack.ports import LOOPBACK
+from saga_lab.stack import Kafka, Postgres, free_port
+from saga_lab.stack.ports import LOOPBACK
 from tests.support.images import IMAGES, ROOT
 
 

@@ -4,7 +4,7 @@ import asyncio
 import subprocess
 import sys
 
-from saga_cli.stack import ServiceProcess
+from saga_lab.stack import ServiceProcess
 from tests.support.images import ROOT
 
 

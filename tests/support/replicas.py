@@ -4,10 +4,10 @@ import asyncio
 from contextlib import asynccontextmanager
 
 from order_svc.rules import rules as order_rules
-from saga_runtime.database import Database
-from saga_runtime.inputs import Delivery, RawRecord
-from saga_runtime.store import Store
-from saga_runtime.writer import Writer
+from saga_runtime.engine.inputs import Delivery, RawRecord
+from saga_runtime.engine.writer import Writer
+from saga_runtime.postgres.database import Database
+from saga_runtime.postgres.store import Store
 
 
 def delivery(event, offset=0):

@@ -8,8 +8,8 @@ from order_svc.rules import rules as order
 from order_svc.state import Cancel, Place
 from payment_svc import calls as gateway
 from payment_svc.rules import rules as payment
-from saga_runtime.batch import Batch, Row
-from saga_runtime.inputs import CallResult, Delivery, RawRecord, Request, Timeout
+from saga_runtime.engine.batch import Batch, Row
+from saga_runtime.engine.inputs import CallResult, Delivery, RawRecord, Request, Timeout
 from shipping_svc import calls as carrier
 from shipping_svc.rules import rules as shipping
 

@@ -9,15 +9,15 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from events.envelope import Envelope
-from saga_cli.audit.report import run_audit
-from saga_cli.client import Client
-from saga_cli.migrate import migrate
-from saga_cli.stack import Fleet, free_port, provision
-from saga_cli.stack.local import fresh_settings
-from saga_cli.trace.story import trace_order
-from saga_runtime.database import Database
-from saga_runtime.kafka import Kafka
+from checkout.audit.report import run_audit
+from saga_lab.stack import Fleet, free_port, provision
+from saga_lab.stack.local import fresh_settings
+from saga_ops.client import Client
+from saga_ops.migrate import migrate
+from saga_ops.trace.story import trace_order
+from saga_runtime.envelope import Envelope
+from saga_runtime.kafka.clients import Kafka
+from saga_runtime.postgres.database import Database
 from saga_runtime.settings import SERVICES
 from tests.support.orders import unique
 

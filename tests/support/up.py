@@ -3,7 +3,7 @@
 import os
 import sys
 
-from saga_cli.stack import Process, free_port
+from saga_lab.stack import Process, free_port
 
 
 class Up(Process):

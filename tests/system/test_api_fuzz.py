@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from saga_cli.stack import Process
-from saga_cli.stack.ports import LOOPBACK
+from saga_lab.stack import Process
+from saga_lab.stack.ports import LOOPBACK
 from saga_runtime.settings import SERVICES, service_url
 from tests.support.orders import body
 from tests.support.system import deployed

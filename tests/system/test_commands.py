@@ -6,7 +6,7 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 from aiokafka.admin import RecordsToDelete
 
-from saga_cli.stack import provision
+from saga_lab.stack import provision
 from saga_runtime.settings import SERVICES
 from tests.support.orders import body, unique
 from tests.support.system import saga

@@ -6,10 +6,10 @@ import json
 import pytest
 from aiokafka.admin import RecordsToDelete
 
-from saga_cli.migrate import migrate
 from saga_cli.standin import StandIn
-from saga_runtime.database import Database
+from saga_ops.migrate import migrate
 from saga_runtime.errors import UserError
+from saga_runtime.postgres.database import Database
 from saga_runtime.settings import SERVICES
 from tests.support.orders import body, created, unique
 from tests.support.system import deployed, saga, unmigrated, until
@@ -128,7 +128,7 @@ async def test_services_migrated_at_once_with_only_their_own_dsn_get_one_id(infr
 
 @pytest.mark.parametrize("bound", [0, 1])
 async def test_an_interrupted_migration_is_finished_by_the_next(infra, monkeypatch, bound):
-    from saga_cli.deployment.binding import Binder
+    from saga_ops.deployment.binding import Binder
 
     async def write_then_die(binder, database, deployment):
         if database is binder.databases[bound]:

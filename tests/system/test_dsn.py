@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from saga_runtime.database import Database
 from saga_runtime.errors import OutageError, SetupError
+from saga_runtime.postgres.database import Database
 from tests.faults.postgres_servers import PgBouncer
 from tests.support.system import saga
 

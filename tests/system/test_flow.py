@@ -4,9 +4,9 @@ import asyncio
 from collections import Counter
 
 from events import CourierBooked, OrderCancelled, PaymentAuthorized, StockReserved, Unwinding
-from events.envelope import header
-from saga_cli.client import Client
-from saga_cli.trace.log import Span, find_records
+from saga_ops.client import Client
+from saga_ops.trace.log import Span, find_records
+from saga_runtime.envelope import header
 from saga_runtime.settings import SERVICES
 from tests.support.orders import body, created
 from tests.support.system import until

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from saga_runtime.database import Database
+from saga_runtime.postgres.database import Database
 from tests.support.orders import body
 from tests.support.system import until
 from tests.support.traffic import parked

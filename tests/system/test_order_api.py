@@ -4,7 +4,7 @@ import json
 import aiohttp
 import pytest
 
-from saga_cli.client import Problem
+from saga_ops.client import Problem
 from saga_runtime.settings import SERVICES, service_url
 from saga_runtime.web.bodies import MAX_BODY_BYTES
 from tests.support.orders import ADDRESS, body, line, unique

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from saga_cli.client import Client
+from saga_ops.client import Client
 from saga_runtime.settings import SERVICES, read_env_file
 from tests.support.system import saga
 from tests.support.up import Up

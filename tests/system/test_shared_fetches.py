@@ -1,7 +1,7 @@
 from aiokafka import TopicPartition
 
-from saga_runtime import fetching
-from saga_runtime.fetching import Chunk, SharedFetches
+from saga_runtime.kafka import fetching
+from saga_runtime.kafka.fetching import Chunk, SharedFetches
 
 COMMON, OWN = TopicPartition("t", 0), TopicPartition("t", 1)
 

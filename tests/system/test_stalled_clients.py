@@ -9,7 +9,7 @@ from contextlib import ExitStack, asynccontextmanager, suppress
 
 import pytest
 
-from saga_cli.stack import free_port
+from saga_lab.stack import free_port
 from tests.support.system import until
 
 GET = b"GET /healthz HTTP/1.1\r\nHost: x\r\n\r\n"

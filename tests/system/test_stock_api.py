@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from saga_cli.client import Problem
+from saga_ops.client import Problem
 from tests.support.orders import body, unique
 
 

@@ -10,10 +10,10 @@ from events import OrderConfirmed, OrderCreated
 from inventory_svc import storage as stock
 from inventory_svc.rules import rules as inventory
 from payment_svc.calls import AuthorizationPending, Declined
-from saga_runtime import queueing
 from saga_runtime.decision import Call, Decision, State, replace
+from saga_runtime.engine import queueing
+from saga_runtime.engine.inputs import CallResult, Request
 from saga_runtime.errors import BusyError
-from saga_runtime.inputs import CallResult, Request
 from saga_runtime.rulebook import Rulebook
 from tests.support.orders import body, created
 from tests.support.replicas import delivery, replica

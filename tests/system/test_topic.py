@@ -1,7 +1,7 @@
 import pytest
 from aiokafka.admin import NewTopic
 
-from saga_runtime.topic import _risks
+from saga_runtime.kafka.topic import _risks
 from tests.support.orders import unique
 
 

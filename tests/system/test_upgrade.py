@@ -3,10 +3,10 @@
 import asyncio
 import json
 
-from saga_cli.client import Client
-from saga_cli.stack import Fleet
 from saga_cli.standin import StandIn
 from saga_cli.standin.faults import Fault
+from saga_lab.stack import Fleet
+from saga_ops.client import Client
 from saga_runtime.settings import SERVICES
 from tests.providers.checkout import PRICE, Checkout, happens
 from tests.support.orders import body

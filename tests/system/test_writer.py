@@ -9,9 +9,9 @@ from inventory_svc import storage as stock
 from inventory_svc.rules import rules as inventory
 from order_svc.rules import rules as order_rules
 from order_svc.state import Cancel, Place
-from saga_runtime.batch import BEHIND_PARKED, Batch
-from saga_runtime.inputs import Request
-from saga_runtime.store import ConflictError
+from saga_runtime.engine.batch import BEHIND_PARKED, Batch
+from saga_runtime.engine.inputs import Request
+from saga_runtime.postgres.store import ConflictError
 from tests.support.orders import body, created
 from tests.support.replicas import delivery, replica
 

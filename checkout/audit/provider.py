@@ -1,0 +1,188 @@
+"""Reconciles the payment service's rows with Stripe's payments, both ways, while orders flow.
+
+Stripe is listed first, into a temporary file, and the rows are read after. An intent's id is stored
+before it can hold money, so one that holds money and has no row is a breach at once. A row that
+disagrees may only have moved on since the listing: it counts if it still disagrees with a fresh
+look at Stripe, and did not change during that look.
+"""
+
+import asyncio
+import sqlite3
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import aclosing, closing
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
+
+from stripe import PaymentIntent, Refund
+
+from checkout.audit.checks import Findings
+from checkout.audit.report import Report
+from checkout.audit.snapshot import Record
+from payment_svc.state import UNDONE
+from payment_svc.stripe_amounts import stripe_amount
+from payment_svc.stripe_api import MissingError, RefusedError, StripeApi
+from saga_runtime.engine.health import backoff_s
+from saga_runtime.errors import OutageError, UserError
+from saga_runtime.postgres.database import Database
+from saga_runtime.settings import Environment
+
+T = TypeVar("T")
+
+_TRIES = 6
+_PAGE = 2000
+_ROWS = """
+    SELECT order_id, status, amount_minor, currency, reference, is_done_by_hand FROM payments
+"""
+_SCHEMA = """
+    CREATE TABLE intents (id PRIMARY KEY, order_id, status, currency, amount, received);
+    CREATE TABLE refunds (intent_id, amount);
+    CREATE INDEX by_intent ON refunds (intent_id);
+    CREATE VIEW payments AS SELECT *,
+        (SELECT coalesce(sum(amount), 0) FROM refunds WHERE intent_id = id) FROM intents;
+"""
+
+
+class AtStripe(NamedTuple):
+    """Amounts are in Stripe's units."""
+
+    id: str
+    order_id: str | None
+    status: str
+    currency: str
+    amount: int
+    received: int
+    refunded: int = 0
+
+    @classmethod
+    def of(cls, intent: PaymentIntent) -> "AtStripe":
+        order_id, currency = getattr(intent.metadata, "order_id", None), intent.currency.upper()
+        return cls(
+            intent.id, order_id, intent.status, currency, intent.amount, intent.amount_received
+        )
+
+    @property
+    def has_money(self) -> bool:
+        return self.status == "requires_capture" or self.received > self.refunded
+
+    def __str__(self) -> str:
+        moved = f"{self.received:,} taken and {self.refunded:,} refunded"
+        return f"{self.id} is {self.status}, with {moved}"
+
+
+def check_payment(row: Record, intent: AtStripe | None) -> Findings:
+    status, is_undone = row["status"], row["status"] in UNDONE
+    if not intent:
+        if row["reference"] or (status == "CHARGED" and row["amount_minor"]):
+            yield "unknown_to_provider", f"the payment is {status}, but Stripe has no record of it"
+        return
+    owed = stripe_amount(row["amount_minor"], row["currency"]), row["currency"]
+    found = f"the payment is {status}, but {intent}"
+    if (intent.amount, intent.currency) != owed:
+        asked = f"{intent.amount:,} {intent.currency}"
+        yield "wrong_amount", f"{intent.id} is for {asked}, not {owed[0] or 0:,} {owed[1]}"
+    elif status == "CHARGED" and intent.received - intent.refunded != intent.amount:
+        yield "charge_missing", found
+    elif is_undone and intent.has_money and not row["is_done_by_hand"]:
+        yield "charged_but_cancelled" if intent.received else "leaked_hold", found
+
+
+class _Reconciliation:
+    def __init__(self, stripe: StripeApi, database: Database, listed: sqlite3.Connection) -> None:
+        self._intents, self._refunds = stripe.v1.payment_intents, stripe.v1.refunds
+        self._lane = stripe.lane()
+        self._database = database
+        self._listed = listed
+        self.counts = Counter(payments=0, not_ours=0, done_by_hand=0)
+
+    async def run(self, report: Report) -> None:
+        await self._copy_listings()
+        async for row in self._rows():
+            if any(check_payment(row, self._take(row["reference"]))):
+                report.record(row["order_id"], await self._look_again(row))
+            self.counts["done_by_hand"] += row["is_done_by_hand"]
+        for intent in map(AtStripe._make, self._listed.execute("SELECT * FROM payments")):
+            if intent.order_id and intent.has_money and (await self._read(intent.id)).has_money:
+                kind = "unrecorded_charge" if intent.received else "unrecorded_hold"
+                report.record(
+                    intent.order_id, iter([(kind, f"no payment of ours says that {intent}")])
+                )
+
+    async def _copy_listings(self) -> None:
+        self._listed.executescript(_SCHEMA)
+        ours = await self._database.fetch_value("SELECT id FROM saga_deployment")
+        async for intent in self._every(self._intents.list_async):
+            seen = AtStripe.of(intent)
+            # Release 0.1.0 names no deployment, so an intent with none counts as ours.
+            if getattr(intent.metadata, "deployment", ours) != ours:
+                seen = seen._replace(order_id=None)
+            self.counts["payments" if seen.order_id else "not_ours"] += 1
+            self._listed.execute("INSERT INTO intents VALUES (?, ?, ?, ?, ?, ?)", seen[:-1])
+        async for refund in self._paid_refunds():
+            paid = refund.payment_intent, refund.amount
+            self._listed.execute("INSERT INTO refunds VALUES (?, ?)", paid)
+
+    def _take(self, intent_id: str | None) -> AtStripe | None:
+        """Whatever is never taken has no row."""
+        found = self._listed.execute("SELECT * FROM payments WHERE id = ?", [intent_id]).fetchone()
+        self._listed.execute("DELETE FROM intents WHERE id = ?", [intent_id])
+        return AtStripe._make(found) if found else None
+
+    async def _rows(self) -> AsyncIterator[Record]:
+        query, after = f"{_ROWS} WHERE order_id > $1 ORDER BY order_id LIMIT {_PAGE}", ""
+        while page := await self._database.fetch(query, after):
+            for row in page:
+                yield row
+            after = page[-1]["order_id"]
+
+    async def _look_again(self, row: Record) -> Findings:
+        try:
+            intent = await self._read(row["reference"]) if row["reference"] else None
+        except MissingError:
+            intent = None
+        [later] = await self._database.fetch(f"{_ROWS} WHERE order_id = $1", row["order_id"])
+        return check_payment(row, intent) if later == row else iter(())
+
+    async def _read(self, intent_id: str) -> AtStripe:
+        intent = await self._ask(partial(self._intents.retrieve_async, intent_id))
+        refunded = [refund.amount async for refund in self._paid_refunds(payment_intent=intent_id)]
+        return AtStripe.of(intent)._replace(refunded=sum(refunded))
+
+    def _paid_refunds(self, **filters: str) -> AsyncIterator[Refund]:
+        refunds = self._every(self._refunds.list_async, **filters)
+        return (refund async for refund in refunds if refund.status == "succeeded")
+
+    async def _every(
+        self, read: Callable[..., Awaitable[Any]], **filters: str
+    ) -> AsyncIterator[Any]:
+        """The SDK's own paging would escape the pacing and the retries."""
+        while True:
+            page = await self._ask(partial(read, {"limit": 100, **filters}))
+            for item in page.data:
+                yield item
+            if not page.has_more:
+                return
+            filters["starting_after"] = page.data[-1].id
+
+    async def _ask(self, request: Callable[[], Awaitable[T]]) -> T:
+        for tries in range(1, _TRIES):
+            try:
+                return await self._lane.send(request)
+            except (MissingError, UserError):
+                raise
+            except OutageError:
+                await asyncio.sleep(backoff_s(tries))
+        return await self._lane.send(request)
+
+
+async def reconcile(env: Environment, report: Report) -> Counter[str]:
+    """Adds its breaches to `report`, and returns what it counted."""
+    async with aclosing(StripeApi(env)) as stripe:
+        # With no name, SQLite spills to a file that is gone when it is closed.
+        with closing(Database(env, "payment")) as database, closing(sqlite3.connect("")) as listed:
+            reconciliation = _Reconciliation(stripe, database, listed)
+            try:
+                await reconciliation.run(report)
+            except RefusedError as refusal:
+                raise UserError(f"Stripe refused to show its payments: {refusal}") from None
+    return reconciliation.counts

@@ -1,0 +1,1 @@
+"""A local stack, and the scenarios and chaos runs that use it."""

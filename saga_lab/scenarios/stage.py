@@ -1,0 +1,58 @@
+"""What a scenario plays on."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+
+from saga_lab.stack import Fleet, ServiceProcess
+from saga_ops.client import Client
+from saga_runtime.settings import Environment
+
+_POLL_S = 0.02
+
+
+class WrongOutcomeError(Exception):
+    pass
+
+
+@dataclass
+class Stage:
+    env: Environment
+    client: Client
+    fleet: Fleet | None = None  # only where the runner owns the processes
+    # Ends every order id and SKU, so that a run on a shared stack touches nothing but its own.
+    suffix: str = ""
+    placed: dict[str, list[str]] = field(default_factory=dict)  # by the id in the file
+    stopped: dict[str, list[ServiceProcess]] = field(default_factory=dict)
+
+    @classmethod
+    def shared(cls, env: Environment, client: Client) -> "Stage":
+        return cls(env, client, suffix=f"-{secrets.token_hex(3)}")
+
+    def own(self, name: str) -> str:
+        return name + self.suffix
+
+    async def restart(self, service: str) -> None:
+        await asyncio.gather(*(process.start() for process in self.stopped.pop(service, [])))
+
+
+async def eventually(
+    observe: Callable[[], Awaitable[Mapping[str, object]]],
+    expected: Mapping[str, object],
+    within_s: float,
+) -> None:
+    give_up_at = time.monotonic() + within_s
+    while True:
+        seen = await observe()
+        wrong = [
+            f"{name} is {seen[name]!r}, not {value!r}"
+            for name, value in expected.items()
+            if seen[name] != value
+        ]
+        if not wrong:
+            return
+        if time.monotonic() > give_up_at or seen.get("is_final"):
+            raise WrongOutcomeError("; ".join(wrong))
+        await asyncio.sleep(_POLL_S)

@@ -1,0 +1,71 @@
+"""Postgres and Kafka in one folder, provisioned and migrated."""
+
+import asyncio
+import secrets
+from contextlib import AsyncExitStack
+from pathlib import Path
+from typing import Self
+
+from saga_lab.stack.databases import provision
+from saga_lab.stack.files import make_private_folder
+from saga_lab.stack.fleet import Fleet, port_setting
+from saga_lab.stack.kafka import Kafka
+from saga_lab.stack.ports import free_port
+from saga_lab.stack.postgres import Postgres
+from saga_runtime.settings import DEFAULT_PORTS, SERVICES, Environment
+
+
+def fresh_settings() -> dict[str, str]:
+    """What a client needs beside the servers' addresses: a topic, new tokens and free ports."""
+    return {
+        "SAGA_TOPIC": "saga-events",
+        "SAGA_API_TOKEN": secrets.token_hex(24),
+        "SAGA_ADMIN_TOKEN": secrets.token_hex(24),
+        **{port_setting(service): str(free_port()) for service in DEFAULT_PORTS},
+    }
+
+
+class LocalStack:
+    """Once entered, `env` holds every setting, and `fleet` is ready to start the services.
+
+    It reads no setting from the environment. `settings` add to its own or replace them, except
+    for the addresses of its two servers.
+    """
+
+    def __init__(
+        self, directory: Path, settings: Environment | None = None, *, rebind: bool = False
+    ) -> None:
+        self._rebind = rebind
+        self.directory = make_private_folder(directory)
+        self.postgres = Postgres(self.directory / "postgres")
+        self.kafka = Kafka(self.directory / "kafka")
+        self.env = fresh_settings() | dict(settings or {})
+        self.fleet = Fleet(self.env, self.directory / "logs")
+        self.addresses: dict[str, str] = {}
+
+    async def __aenter__(self) -> Self:
+        # These import all four services, which is slow.
+        from saga_ops.deployment.binding import Change
+        from saga_ops.migrate import migrate
+
+        async with AsyncExitStack() as started:
+            for part in (self.postgres, self.kafka, self.fleet):
+                started.push_async_callback(part.stop)
+            try:
+                async with asyncio.TaskGroup() as servers:
+                    servers.create_task(self._start_postgres())
+                    servers.create_task(self.kafka.start())
+            except ExceptionGroup as failures:
+                raise failures.exceptions[0] from None
+            self.addresses["SAGA_KAFKA_BOOTSTRAP"] = self.kafka.bootstrap
+            self.env |= self.addresses
+            await migrate(self.env, change=Change.REBIND if self._rebind else Change.NONE)
+            self._started = started.pop_all()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._started.aclose()
+
+    async def _start_postgres(self) -> None:
+        await self.postgres.start()
+        self.addresses |= await provision(self.postgres.admin_dsn, SERVICES)

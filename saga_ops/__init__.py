@@ -1,0 +1,1 @@
+"""The operator's tools: trace, status, audit, parked events and the console."""

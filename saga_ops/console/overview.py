@@ -1,0 +1,90 @@
+"""The figures on the first page. They are gathered behind it, so an outage never slows it."""
+
+import asyncio
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+from saga_ops.console.orders import NEWEST, STATUSES
+from saga_ops.diagnosis.evidence import Databases, Record, gather_evidence
+from saga_ops.diagnosis.owing import debts
+from saga_ops.diagnosis.status import Status, read_status
+from saga_runtime.errors import OutageError
+from saga_runtime.settings import Environment
+
+FLOW_ORDERS = 1000
+WINDOW_S, BUCKET_S = 300, 5
+_FRESH_S = 1.5
+_STALE_S = 10  # longer than a refresh plus a read during an outage
+_MAX_SAMPLE = 20_000
+_RECENT = f"""
+    SELECT floor(extract(epoch FROM now() - created_at) / {BUCKET_S})::int AS bucket,
+           count(*) AS placed,
+           count(*) FILTER (WHERE saga = 'COMPLETED') AS completed,
+           count(*) FILTER (WHERE saga = 'RUNNING') AS running,
+           percentile_disc(ARRAY[0.5, 0.99]) WITHIN GROUP (
+               ORDER BY extract(epoch FROM updated_at - created_at)::float8
+           ) FILTER (WHERE saga <> 'RUNNING') AS latency_s,
+           extract(epoch FROM now() - min(created_at))::float8 AS span_s
+    FROM (SELECT recent.* FROM unnest($1::text[]) AS wanted (name), LATERAL (
+            SELECT saga, created_at, updated_at FROM orders
+            WHERE status = name AND created_at > now() - interval '{WINDOW_S} s'
+            ORDER BY created_at DESC LIMIT {_MAX_SAMPLE}) recent
+          ORDER BY created_at DESC LIMIT {_MAX_SAMPLE}) sample
+    GROUP BY ROLLUP (1) ORDER BY 1 NULLS FIRST
+"""
+
+
+@dataclass
+class Overview:
+    status: Status
+    taken_at: datetime
+    total: Record = None  # of the window; None without the order database
+    buckets: list[Record] = field(default_factory=list)
+    passed: Counter[str] = field(default_factory=Counter)  # orders, by event
+    owed: Counter[str] = field(default_factory=Counter)
+
+    @property
+    def is_sandbox(self) -> bool:
+        providers = {self.status.services[name].vitals.provider for name in ("payment", "shipping")}
+        return providers == {"sandbox"}
+
+    @property
+    def needing_attention(self) -> int:
+        own = self.status.services.values()
+        return sum((s.parked or 0) + (s.escalated or 0) + (s.failing_calls or 0) for s in own)
+
+
+class Watcher:
+    """It reads only while somebody is looking."""
+
+    def __init__(self, env: Environment, databases: Databases) -> None:
+        self._env, self._databases = env, databases
+        self._latest: Overview | None = None
+        self._reading: asyncio.Task[Overview] | None = None
+
+    async def latest(self) -> Overview:
+        if latest := self._younger_than(_FRESH_S):
+            return latest
+        if not self._reading or self._reading.done():
+            self._reading = asyncio.create_task(self._read())
+        return self._younger_than(_STALE_S) or await asyncio.shield(self._reading)
+
+    def _younger_than(self, limit_s: float) -> Overview | None:
+        if self._latest and (datetime.now(UTC) - self._latest.taken_at).total_seconds() < limit_s:
+            return self._latest
+        return None
+
+    async def _read(self) -> Overview:
+        databases = self._databases
+        overview = Overview(await read_status(self._env, databases), datetime.now(UTC))
+        with suppress(OutageError):
+            overview.total, *overview.buckets = await databases.fetch("order", _RECENT, STATUSES)
+            newest = await databases.fetch("order", NEWEST, STATUSES, "", FLOW_ORDERS)
+            for evidence in (await gather_evidence(databases, [r["order_id"] for r in newest]))[0]:
+                overview.passed.update(evidence.steps.keys())
+                if evidence.rows.get("order", {}).get("saga") == "RUNNING":
+                    overview.owed.update(d.event for d in debts(evidence.steps, evidence.approvers))
+        self._latest = overview
+        return overview

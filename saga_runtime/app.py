@@ -1,0 +1,122 @@
+"""An app is a module with plans in it. Every command works on one."""
+
+import re
+import sys
+from dataclasses import dataclass
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from saga_runtime.errors import PlanError, UserError
+from saga_runtime.protocol.base import Member
+from saga_runtime.protocol.owner import Owner
+from saga_runtime.protocol.part import Part
+from saga_runtime.protocol.plan import Plan
+from saga_runtime.protocol.position import Positions
+from saga_runtime.settings import Environment, setting
+
+DEFAULT_APP = "checkout"
+
+
+@dataclass(frozen=True)
+class App:
+    module: str
+    plans: tuple[Plan, ...]  # the latest version of each
+
+    @property
+    def services(self) -> list[str]:
+        return list(dict.fromkeys(service for plan in self.plans for service in plan.services))
+
+    def package_of(self, plan: Plan, service: str) -> str | None:
+        """The module with this service's handlers, unless they are in the app's own."""
+        beside = f"{self.module}.{service}"
+        return plan.packages.get(service) or (beside if is_importable(beside) else None)
+
+    def member(self, plan: Plan, service: str) -> Member[Any]:
+        """One service's share of a plan. It imports that service's handlers, and no others."""
+        return _member(self, plan, service)
+
+    def members(self, service: str) -> list[Member[Any]]:
+        return [self.member(plan, service) for plan in self.plans if service in plan.services]
+
+    def outline(self, plan: Plan, service: str) -> Member[Any]:
+        """Enough to read the service's rows, on a machine that lacks its handlers."""
+        if service == plan.name or any(
+            v.is_implied and service in v.services for v in plan.versions
+        ):
+            return self.member(plan, service)
+        return Positions(plan, service)
+
+    def tool(self, plan: Plan, name: str) -> ModuleType | None:
+        """The plan's own addition to a command, such as `audit`, if it has one."""
+        path = f"{plan.tools or self.module}.{name}"
+        return import_module(path) if is_importable(path) and name not in plan.services else None
+
+
+def load_app(env: Environment) -> App:
+    return app_in(setting(env, "SAGA_APP") or DEFAULT_APP)
+
+
+@cache
+def app_in(module: str) -> App:
+    if str(Path.cwd()) not in sys.path and module != DEFAULT_APP:
+        sys.path.append(str(Path.cwd()))
+    if not is_importable(module):
+        wanted = "no app is named" if module == DEFAULT_APP else f"there is no module {module!r}"
+        raise UserError(
+            f"{wanted}: give `--app` or SAGA_APP the module that has your plans,"
+            " as it would be imported from this folder"
+        )
+    found = [value for value in vars(import_module(module)).values() if isinstance(value, Plan)]
+    superseded = {earlier for plan in found for earlier in plan.earlier}
+    plans = tuple(plan for plan in dict.fromkeys(found) if plan not in superseded)
+    if not plans:
+        raise UserError(f"{module} has no Plan: declare one there, or import one into it")
+    _check_together(plans)
+    return App(module, plans)
+
+
+def is_importable(module: str) -> bool:
+    try:
+        return bool(re.fullmatch(r"\w+(\.\w+)*", module) and find_spec(module))
+    except ModuleNotFoundError as error:
+        if not f"{module}.".startswith(f"{error.name}."):  # the app's own import failed
+            raise
+        return False
+
+
+def member_of(plan: Plan, service: str) -> Member[Any]:
+    """From the handlers that are registered by now."""
+    if package := plan.packages.get(service):
+        _import_handlers(package)
+    own_class = (v.service_classes[service] for v in plan.versions if service in v.service_classes)
+    member: Member[Any] = next(own_class, Owner if service == plan.name else Part)(plan, service)
+    return member
+
+
+@cache
+def _member(app: App, plan: Plan, service: str) -> Member[Any]:
+    if package := app.package_of(plan, service):
+        _import_handlers(package)
+    return member_of(plan, service)
+
+
+def _import_handlers(package: str) -> None:
+    if not is_importable(package):
+        raise PlanError(f"the handlers' package {package} cannot be imported from here")
+    import_module(f"{package}.rules" if is_importable(f"{package}.rules") else package)
+
+
+def _check_together(plans: tuple[Plan, ...]) -> None:
+    names: dict[str, Plan] = {}
+    for plan in plans:
+        kinds = {kind.__name__ for version in plan.versions for kind in version.fact_types()}
+        for name in (plan.name, *sorted(kinds)):
+            if (first := names.setdefault(name, plan)) is not plan:
+                raise PlanError(
+                    f"two plans, {first.name} and {plan.name}, use the name {name}: rename one,"
+                    " or list the older version in the newer one's `earlier`"
+                )

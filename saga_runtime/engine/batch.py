@@ -1,0 +1,222 @@
+"""Runs rules over rows already loaded, in order and with no I/O, and gathers what to write."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Generic
+
+from saga_runtime.decision import Adjustment, AnyDecision, Call, S
+from saga_runtime.engine.inputs import (
+    CallResult,
+    Deferral,
+    Delivery,
+    Input,
+    Parking,
+    Replay,
+    Request,
+    Resumption,
+    Timeout,
+)
+from saga_runtime.envelope import Envelope, event_id
+from saga_runtime.facts import Fact
+from saga_runtime.rulebook import Rulebook
+
+_NEVER = datetime.min.replace(tzinfo=UTC)
+# Given an item and the trace context that it came in, gives the context for its effects.
+Trace = Callable[[Input, str | None], str]
+
+BEHIND_PARKED = "waits behind an earlier event of its order"
+
+
+@dataclass(slots=True)
+class Row(Generic[S]):
+    """One order in one service, as of `version`; 0 if it is not stored yet."""
+
+    state: S
+    version: int = 0
+    steps: set[str] = field(default_factory=set)
+    call: Call | None = None
+    call_version: int | None = None  # the version that opened the call; set by the write
+    causation_id: str | None = None
+    traceparent: str | None = None
+    has_parked: bool = False
+    has_deferred: bool = False
+    size_bytes: int = 0
+    created_at: datetime = _NEVER
+    is_assumed: bool = False  # to be new, without a read; the write finds out
+
+    @property
+    def has_waiting_events(self) -> bool:
+        return self.has_parked or self.has_deferred
+
+    def awaits(self, result: CallResult) -> bool:
+        return self.call == result.call and self.call_version == result.call_version
+
+
+@dataclass(slots=True)
+class Change(Generic[S]):
+    """What a row was before the batch, and which of its timers the batch has reset."""
+
+    before: S
+    call_changed: bool = False
+    deadline_changed: bool = False
+    deadline_s: float | None = None
+
+
+class Batch(Generic[S]):
+    """Changes `rows` and `available` in place, so they are spoilt if the write fails."""
+
+    def __init__(
+        self,
+        rules: Rulebook[S],
+        rows: dict[str, Row[S]],
+        available: dict[str, int],
+        trace: Trace | None = None,
+    ) -> None:
+        self._rules = rules
+        self._available = available
+        self._trace = trace
+        self.rows = rows
+        self.changes: dict[str, Change[S]] = {}
+        self.steps: list[tuple[str, str]] = []
+        self.outbox: list[Envelope] = []
+        self.parked: list[Parking] = []
+        self.deferred: list[Parking] = []
+        self.actions: list[tuple[str, ...]] = []
+        self.counters: dict[str, tuple[int, int]] = {}  # change in (held, total)
+        self.adjusted: list[tuple[str, Mapping[str, int]]] = []  # each order's units, by counter
+        self.superseded_steps: list[tuple[str, str]] = []
+        self.duplicates = 0
+        self.has_history = False  # whether any stored row was read, not taken from the cache
+        # Set by the write.
+        self.outbox_seqs: Sequence[int] = ()
+        self.committed_at = _NEVER
+        self.results: list[S | None] = []  # the state that each item left behind
+
+    def apply(self, item: Input | Parking) -> None:
+        if isinstance(item, Parking):
+            self._park(item)
+            self.results.append(None)
+            return
+        row = self.rows[item.order_id]
+        if self._admit(item, row):
+            decision = self._rules.decide(item.message, row.state, self._available)
+            if self._needs_write(item, row, decision):
+                self._note(item, row)
+                self._carry_out(decision, item, row)
+        self.results.append(row.state)
+
+    def _admit(self, item: Input, row: Row[S]) -> bool:
+        match item:
+            case Delivery() if _is_duplicate(item.message, row.steps):
+                self.duplicates += 1
+                return False
+            case Delivery() if row.has_parked and not isinstance(item, Replay):
+                self._park(Parking(item.order_id, item.record, BEHIND_PARKED))
+                return False
+            case Delivery() if row.has_deferred and not isinstance(item, Replay | Resumption):
+                self._park(Deferral(item.order_id, item.record, BEHIND_PARKED))
+                return False
+            case CallResult():
+                change = self.changes.get(item.order_id)
+                return row.awaits(item) and not (change and change.call_changed)
+            case Timeout():
+                is_unchanged = row.version == item.version and item.order_id not in self.changes
+                # A waiting event may be the very one that the deadline is for.
+                return is_unchanged and not row.has_waiting_events
+        return True
+
+    def _needs_write(self, item: Input, row: Row[S], decision: AnyDecision[S]) -> bool:
+        if isinstance(item, Request):
+            item.had_effect = bool(decision.effects) or decision.state != row.state
+            return item.had_effect
+        # An open row may have come from the cache, and only a write finds out if it was stale.
+        if row.state.is_open or not isinstance(item, Delivery):
+            return True
+        return bool(decision.effects) or decision.state != row.state
+
+    def _note(self, item: Input, row: Row[S]) -> None:
+        """Records that the item has had its turn, and is the cause of whatever follows."""
+        match item:
+            case Delivery():
+                if item.message.attempt:  # a verdict can be repeated for months
+                    self._drop_earlier_repeats(item, row)
+                row.steps.add(step := item.message.step)
+                self.steps.append((item.order_id, step))
+                row.causation_id = event_id(item.message)
+                row.traceparent = item.traceparent or row.traceparent
+            case Request():
+                row.causation_id = None
+                row.traceparent = row.traceparent or item.traceparent
+                if item.action:
+                    self.actions.append((item.order_id, *item.action))
+            case CallResult():
+                row.call = None
+                self._change(row).call_changed = True
+            case Timeout():
+                row.causation_id = None
+                self._change(row).deadline_changed = True
+        if self._trace:
+            row.traceparent = self._trace(item, row.traceparent)
+
+    def _drop_earlier_repeats(self, item: Delivery, row: Row[S]) -> None:
+        for step in _repeats_of(item.message, row.steps):
+            row.steps.remove(step)
+            if (logged := (item.order_id, step)) in self.steps:  # earlier in this batch
+                self.steps.remove(logged)
+            else:
+                self.superseded_steps.append(logged)
+
+    def _carry_out(self, decision: AnyDecision[S], item: Input, row: Row[S]) -> None:
+        change = self._change(row) if decision.state.exists else Change(row.state)
+        row.state = decision.state
+        row.size_bytes = max(row.size_bytes, item.size_bytes)
+        for effect in decision.effects:
+            if not isinstance(effect, Call):
+                source = self._rules.service
+                self.outbox.append(Envelope.of(effect, source, row.causation_id, row.traceparent))
+            elif row.call is None:
+                row.call, change.call_changed = effect, True
+            else:
+                raise RuntimeError(f"cannot call {effect} while {row.call} is unsettled")
+        if decision.deadline_s is not None or not row.state.is_open:
+            change.deadline_changed, change.deadline_s = True, decision.deadline_s
+        if adjust := decision.adjust:
+            for adjustment in adjust if isinstance(adjust, list) else [adjust]:
+                self._adjust(adjustment)
+                self.adjusted.append((item.order_id, adjustment.units))
+
+    def _change(self, row: Row[S]) -> Change[S]:
+        order_id = row.state.order_id
+        if order_id not in self.changes:
+            self.changes[order_id] = Change(row.state)
+        return self.changes[order_id]
+
+    def _adjust(self, adjustment: Adjustment) -> None:
+        counts, held_sign, total_sign = adjustment
+        for key, units in counts.items():
+            held, total = self.counters.get(key, (0, 0))
+            self.counters[key] = (held + held_sign * units, total + total_sign * units)
+            if key in self._available:
+                self._available[key] += (total_sign - held_sign) * units
+
+    def _park(self, parking: Parking) -> None:
+        is_deferral = isinstance(parking, Deferral)
+        (self.deferred if is_deferral else self.parked).append(parking)
+        if row := self.rows.get(parking.order_id or ""):
+            row.has_deferred |= is_deferral
+            row.has_parked |= not is_deferral
+
+
+def _is_duplicate(event: Fact, steps: set[str]) -> bool:
+    """Only the latest repeat of a step is logged, and it stands for the earlier ones."""
+    if not event.attempt:
+        return event.step in steps
+    return event.attempt <= max(_repeats_of(event, steps).values(), default=0)
+
+
+def _repeats_of(event: Fact, steps: set[str]) -> dict[str, int]:
+    """The logged repeats of a repeated event's step, with their attempts."""
+    name = event.step.rpartition("#")[0]
+    parts = {step: step.rpartition("#") for step in steps}
+    return {step: int(n) for step, (its, _, n) in parts.items() if its == name and n.isdecimal()}

@@ -1,0 +1,77 @@
+"""Retries the events whose write was blocked, each order's in the order that they came."""
+
+import asyncio
+from contextlib import suppress
+from typing import Generic, NoReturn
+
+from saga_runtime.decision import S
+from saga_runtime.engine.batch import Batch
+from saga_runtime.engine.health import Pulse
+from saga_runtime.engine.inputs import Delivery, Resumption
+from saga_runtime.engine.parking import Parked
+from saga_runtime.engine.queueing import MAX_BATCH
+from saga_runtime.engine.writer import Writer
+from saga_runtime.errors import BlockedError
+from saga_runtime.kafka.decoding import decode
+from saga_runtime.postgres.store import MAX_BATCH_BYTES, Store
+
+_BUSY_S = 0.25
+_IDLE_S = 5  # only for events that another replica deferred, and then left behind
+# The longer an event has waited, the less often it is tried, up to every 2 s.
+_CLAIM = f"""
+    WITH due AS (
+        SELECT id, coalesce(octet_length(value), 0) AS size_bytes FROM deferred_events d
+        WHERE retry_at <= now()
+          AND NOT EXISTS (SELECT FROM deferred_events WHERE order_id = d.order_id AND id < d.id)
+        ORDER BY retry_at, id LIMIT {MAX_BATCH} FOR UPDATE SKIP LOCKED)
+    UPDATE deferred_events SET retry_at = now() + least((now() - deferred_at) / 4, '2 s')
+    WHERE id = ANY(ARRAY(
+        SELECT id FROM (
+            SELECT id, sum(size_bytes) OVER (ORDER BY id) - size_bytes AS bytes_before FROM due
+        ) sized WHERE bytes_before < {MAX_BATCH_BYTES}))
+    RETURNING *
+"""
+_ANY_LEFT = "SELECT true FROM deferred_events ORDER BY id LIMIT 1"
+_REMOVE = "DELETE FROM deferred_events WHERE id = ANY($1)"
+
+
+class DeferredEvents(Generic[S]):
+    def __init__(self, store: Store[S], writer: Writer[S]) -> None:
+        self.pulse = Pulse(store.rules.service, "deferred")
+        self._database = store.database
+        self._types = store.rules.events
+        self._writer = writer
+        self._has_news = asyncio.Event()
+        writer.on_commit.append(self._notice)
+
+    async def run(self) -> NoReturn:
+        await self.pulse.keep_running(self._turn)
+
+    def _notice(self, batch: Batch[S]) -> None:
+        if batch.deferred:
+            self._has_news.set()
+
+    async def _turn(self) -> None:
+        self._has_news.clear()
+        if not await self._database.fetch_value(_ANY_LEFT):
+            self.pulse.beat()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._has_news.wait(), _IDLE_S)
+            return
+        due = sorted(map(Parked.of, await self._database.fetch(_CLAIM)), key=lambda d: d.id)
+        self.pulse.rest()  # a lock may last, and is no fault of this service's
+        # A crash before the removal leaves a duplicate, which the step log drops.
+        if settled := list(filter(None, await asyncio.gather(*map(self._resume, due)))):
+            await self._database.fetch(_REMOVE, settled)
+        self.pulse.beat()
+        await asyncio.sleep(0 if settled else _BUSY_S)
+
+    async def _resume(self, deferred: Parked) -> int | None:
+        """Its id, unless it is still blocked."""
+        item = decode(deferred.record, self._types)
+        if isinstance(item, Delivery):
+            item = Resumption(item.order_id, item.message, item.record, item.traceparent)
+        with suppress(BlockedError):
+            await self._writer.resume(item)
+            return deferred.id
+        return None

@@ -1,0 +1,74 @@
+"""An event on the wire: CloudEvents 1.0 in Kafka's binary mode, keyed by saga."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+from saga_runtime.facts import Fact
+
+Headers = Sequence[tuple[str, bytes | None]]
+
+ID = "ce_id"
+TYPE = "ce_type"
+SOURCE = "ce_source"
+TIME = "ce_time"
+CAUSATION_ID = "ce_causationid"
+DEPLOYMENT = "ce_deployment"
+TRACEPARENT = "traceparent"
+
+
+def event_id(event: Fact) -> str:
+    """Derived, not random, so that an event published twice has one id."""
+    return f"{event.saga_id}/{event.step}"
+
+
+class Envelope(NamedTuple):
+    """An event with all but its time, which the database sets when it commits."""
+
+    id: str
+    key: str
+    type: str
+    source: str
+    payload: str
+    causation_id: str | None = None
+    traceparent: str | None = None
+
+    @classmethod
+    def of(
+        cls,
+        event: Fact,
+        source: str,
+        causation_id: str | None = None,
+        traceparent: str | None = None,
+    ) -> "Envelope":
+        name, payload = type(event).__name__, event.to_json()
+        return cls(event_id(event), event.saga_id, name, source, payload, causation_id, traceparent)
+
+    def headers(self, time: datetime, deployment: str | None = None) -> list[tuple[str, bytes]]:
+        headers = [
+            (TYPE, self.type.encode()),  # first, as most readers need nothing else
+            (ID, self.id.encode()),
+            (SOURCE, self.source.encode()),
+            (TIME, time.isoformat().encode()),
+            ("ce_specversion", b"1.0"),
+            ("content-type", b"application/json"),
+        ]
+        if deployment:
+            headers.insert(1, (DEPLOYMENT, deployment.encode()))  # the next thing that they read
+        if self.causation_id:
+            headers.append((CAUSATION_ID, self.causation_id.encode()))
+        if self.traceparent:
+            headers.append((TRACEPARENT, self.traceparent.encode()))
+        return headers
+
+
+def is_foreign(headers: Headers, deployment: bytes) -> bool:
+    """An event that names no deployment is ours, as producers need not name one."""
+    return header(headers, DEPLOYMENT) not in (deployment, None, b"")
+
+
+def header(headers: Headers, name: str) -> bytes | None:
+    for key, value in headers:
+        if key == name:
+            return value
+    return None

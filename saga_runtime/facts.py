@@ -1,0 +1,104 @@
+"""What services tell each other. A fact's class name is its `ce_type` on the wire."""
+
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+from pydantic import Field
+
+from saga_runtime.masking import masked
+from saga_runtime.values import Natural, SagaId, Text, Unwinding, Value
+
+# The fields that the runtime fills in.
+RUNTIME_FIELDS = frozenset({"saga_id", "attempt", "saga_terms", "unwinding"})
+
+
+class Terms(Value):
+    """What a saga began under, and so ends under. Each of its facts carries them."""
+
+    plan: Text
+    version: Natural
+    shape: Text  # a digest of the steps, which tells two plans apart even if their versions agree
+    driver: Text = "choreography"
+    timeout_s: float = Field(gt=0, le=10**9)
+    skipped: tuple[Text, ...] = ()  # the steps whose `when` was false
+
+
+class Fact(Value):
+    """Something that has happened. Subclass it, and add the fields that others need to know."""
+
+    saga_id: SagaId = ""
+    # Above zero on a repeated verdict and on its answers, which the step log would otherwise drop.
+    attempt: Natural = 0
+    saga_terms: Terms | None = None
+
+    # Whether a saga with no publisher of it is whole all the same.
+    is_optional: ClassVar[bool] = False
+
+    @property
+    def saga_label(self) -> str:
+        """What tells it from a saga's other facts. A repeat has the same one."""
+        return type(self).__name__
+
+    @property
+    def step(self) -> str:
+        """What `saga_step_log` records, and so what makes two events duplicates."""
+        return f"{self.saga_label}#{self.attempt}" if self.attempt else self.saga_label
+
+    @property
+    def wants_answer(self) -> bool:
+        """Whether a participant that has already closed must say so again."""
+        return False
+
+    def to_json(self) -> str:
+        return self.model_dump_json()
+
+    def shown(self) -> dict[str, Any]:
+        """Its own fields as JSON data, with secrets masked."""
+        data = self.model_dump(mode="json", exclude=set(RUNTIME_FIELDS))
+        shown: dict[str, Any] = masked(type(self), data)
+        return shown
+
+    def __repr_args__(self) -> Iterator[tuple[str, Any]]:
+        """Keeps secrets out of logs and tracebacks."""
+        data = self.model_dump(mode="json", exclude_defaults=True, exclude={"saga_terms"})
+        yield from masked(type(self), data).items()
+
+
+class Setback(Fact):
+    """A refusal or an undo. It tells the whole story, so that arrival order does not matter."""
+
+    unwinding: Unwinding = Unwinding(reason="")
+
+
+class Undo(Setback):
+    """A compensation: a step's effect has been taken back."""
+
+
+class Refused(Setback):
+    """A step's final no. Subclass it for a refusal with fields of its own."""
+
+    reason: Text
+
+
+class Verdict(Fact):
+    """A decision of the plan's own service, repeated until every participant has closed."""
+
+    @property
+    def wants_answer(self) -> bool:
+        return self.attempt > 0
+
+
+class Signed(Fact):
+    """A fact that several participants can publish for one saga."""
+
+    participant: Text
+
+    @property
+    def saga_label(self) -> str:
+        return f"{self.participant}.{type(self).__name__}"
+
+
+class VerdictRequest(Signed):
+    """A participant's hold is overdue, so it asks for the verdict to be given again."""
+
+    gives_up: bool = False  # an operator wants the saga cancelled, unless it has been confirmed

@@ -1,0 +1,1 @@
+"""Clients, the topic, and the consumer."""

@@ -1,0 +1,1 @@
+"""Connections, migrations, and the SQL of a batch."""

@@ -1,0 +1,142 @@
+"""Connections to one service's database, with every wait bounded and errors sorted by cause."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from typing import Any
+
+import asyncpg
+
+from saga_runtime.errors import BlockedError, OutageError, SetupError, describe
+from saga_runtime.postgres.connecting import TIMEOUT_S as TIMEOUT_S
+from saga_runtime.postgres.connecting import Connection as Connection
+from saga_runtime.postgres.connecting import Connector
+from saga_runtime.settings import Environment
+
+_MAX_CONNECTIONS = 6
+# A statement that waits for one lock keeps its others, and its connection. So it soon gives way.
+_LOCK_WAIT_S = 0.25
+
+# Services only ever look rows up by key. A plan chosen while a table was small would keep its
+# scan as the table grew, so the planner is left no such choice.
+_KEYED_ACCESS = f"""
+    SET enable_seqscan = off; SET enable_bitmapscan = off; SET jit = off;
+    SET plan_cache_mode = force_generic_plan; SET statement_timeout = '{TIMEOUT_S}s';
+    SET lock_timeout = '{_LOCK_WAIT_S}s'; SET default_transaction_isolation = 'read committed'
+"""
+# The statement or its data is at fault.
+_REJECTIONS = (
+    asyncpg.DataError,
+    asyncpg.IntegrityConstraintViolationError,
+    asyncpg.TransactionRollbackError,
+    asyncpg.ProgramLimitExceededError,
+)
+# The server's own troubles, by SQLSTATE: connection, read-only, resources, shutdown, I/O, a bug.
+_SERVER_TROUBLES = ("08", "25", "53", "57", "58", "XX")
+_FAILURES = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError)
+
+
+class Database:
+    """A small pool. A connection is reused only if the server answered its last statement."""
+
+    def __init__(self, env: Environment, service: str) -> None:
+        self.service = service
+        self.lock_wait = f"it waits for a lock in the {service} database"
+        self._connector = Connector(env, service)
+        self._idle: list[Connection] = []
+        self._slots = asyncio.Semaphore(_MAX_CONNECTIONS)
+
+    async def fetch(self, sql: str, *args: object) -> list[asyncpg.Record]:
+        """Runs one statement, as its own transaction. It is tried again while it meets a lock."""
+        give_up_at = time.monotonic() + TIMEOUT_S
+        while True:
+            try:
+                return await self.fetch_once(sql, *args)
+            except BlockedError:
+                if time.monotonic() >= give_up_at:
+                    raise
+            await asyncio.sleep(_LOCK_WAIT_S)
+
+    async def fetch_once(self, sql: str, *args: object) -> list[asyncpg.Record]:
+        connection, is_reusable = None, False
+        try:
+            async with asyncio.timeout(TIMEOUT_S + 1), self._slots:
+                connection = self._take_idle() or await self._connector.connect(_KEYED_ACCESS)
+                rows = await connection.fetch(sql, *args)
+            self._connector.require_writable(connection)
+            is_reusable = True
+            return rows
+        except asyncpg.LockNotAvailableError:
+            is_reusable = True
+            raise BlockedError(self.lock_wait) from None
+        except asyncpg.QueryCanceledError:
+            is_reusable = True
+            raise BlockedError(f"its statement in the {self.service} database timed out") from None
+        except OutageError:
+            self.close()
+            raise
+        except (*_FAILURES, RuntimeError) as error:  # uvloop's, for a socket that has just closed
+            if is_reusable := _is_rejection(error):
+                raise
+            self.close()  # the others most likely lead to the same dead or read-only server
+            raise self._outage(error) from error
+        finally:
+            if connection and is_reusable:
+                self._idle.append(connection)
+            elif connection:
+                connection.terminate()
+
+    async def fetch_value(self, sql: str, *args: object) -> Any:
+        rows = await self.fetch(sql, *args)
+        return rows[0][0] if rows else None
+
+    @asynccontextmanager
+    async def session(self) -> AsyncIterator[Connection]:
+        """A connection of its own, for long work: migrating, auditing, listening."""
+        with self.blamed():
+            connection = await self._connector.connect()
+            try:
+                yield connection
+            finally:
+                connection.terminate()
+
+    async def check(self, session: Connection) -> None:
+        """Raises unless a session that only waits still leads to the writable server."""
+        await session.execute("SELECT", timeout=TIMEOUT_S)
+        self._connector.require_writable(session)
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Reports failures inside as this database's, where several sessions are open at once."""
+        try:
+            yield
+        except _FAILURES as error:
+            raise self._outage(error) from error
+
+    def close(self) -> None:
+        self._connector.vet_again()
+        while self._idle:
+            self._idle.pop().terminate()
+
+    def _take_idle(self) -> Connection | None:
+        while self._idle:
+            if not (connection := self._idle.pop()).is_closed():  # as it is after a restart
+                return connection
+        return None
+
+    def _outage(self, error: Exception) -> OutageError:
+        if isinstance(error, asyncpg.UndefinedTableError | asyncpg.UndefinedColumnError):
+            return SetupError(
+                f"the {self.service} database does not match the code ({error.args[0]}):"
+                " check its migrations, and run `saga migrate` for it"
+            )
+        return OutageError(f"the {self.service} database is unavailable ({describe(error)})")
+
+
+def _is_rejection(error: Exception) -> bool:
+    """A trigger can raise any code, so an error from inside a function counts as well."""
+    if isinstance(error, _REJECTIONS):
+        return True
+    is_from_function = "function" in (getattr(error, "context", None) or "")
+    return is_from_function and not getattr(error, "sqlstate", "").startswith(_SERVER_TROUBLES)

@@ -1,0 +1,288 @@
+"""A batch's SQL: one statement reads its rows, and one writes all that it decided."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, fields
+from hashlib import sha256
+from typing import Any, Generic
+
+import asyncpg
+from pydantic_core import to_json
+
+from saga_runtime.decision import S
+from saga_runtime.engine.batch import Batch, Change, Row
+from saga_runtime.engine.inputs import Parking
+from saga_runtime.engine.stored import own_fields, parse_call, parse_state
+from saga_runtime.errors import describe
+from saga_runtime.postgres.database import Database
+from saga_runtime.rulebook import Rulebook
+
+# How long a replica has to itself for a call. It renews this while the call is in flight.
+CALL_LEASE_S = 5
+MAX_BATCH_BYTES = 4_000_000
+
+
+def _unnest_lines(columns: int) -> str:
+    """Rows from one text for each column, which costs a fraction of what encoding arrays does."""
+    arrays = (f"string_to_array({{{number}}}, chr(10), '')" for number in range(columns))
+    return f"unnest({', '.join(arrays)})"
+
+
+_READ_ROWS = f"""
+    SELECT id, CASE WHEN sum(t.size_bytes) OVER (ROWS UNBOUNDED PRECEDING) < {MAX_BATCH_BYTES}
+               THEN (SELECT row_to_json(t) FROM {{table}} t WHERE order_id = id) END, t.*,
+           ARRAY(SELECT step FROM saga_step_log WHERE saga_id = id),
+           (SELECT true FROM parked_events p
+            WHERE p.order_id = wanted.id AND resolved_at IS NULL LIMIT 1),
+           (SELECT true FROM deferred_events d WHERE d.order_id = wanted.id LIMIT 1)
+    FROM unnest($1::text[]) AS wanted (id) LEFT JOIN LATERAL (
+        SELECT size_bytes, version, call, call_version, call_fields, causation_id, traceparent,
+               created_at
+        FROM {{table}} WHERE order_id = id LIMIT 1
+    ) t ON true
+"""
+_READ_COUNTERS = """
+    UNION ALL SELECT key, NULL, available,
+                     NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL
+    FROM ({read}) AS counters (key, available)
+"""
+_INSERT_STEPS = f"INSERT INTO saga_step_log (saga_id, step) SELECT * FROM {_unnest_lines(2)}"
+_DELETE_STEPS = f"""
+    DELETE FROM saga_step_log WHERE (saga_id, step) IN (SELECT * FROM {_unnest_lines(2)})
+"""
+_INSERT_EVENTS = f"""
+    INSERT INTO outbox (id, aggregateid, type, source, payload, causation_id, traceparent)
+    SELECT id, key, type, source, payload::json, cause, traceparent
+    FROM {_unnest_lines(7)} AS events (id, key, type, source, payload, cause, traceparent)
+    RETURNING seq
+"""
+_INSERT_ACTIONS = """
+    INSERT INTO operator_actions (order_id, action, operator, note)
+    SELECT * FROM unnest({0}::text[], {1}::text[], {2}::text[], {3}::text[])
+"""
+_INTO_RECORDS = """
+        (order_id, cause, topic, partition, kafka_offset, key, value, headers, digest)
+    SELECT * FROM unnest({0}::text[], {1}::text[], {2}::text[], {3}::int[], {4}::bigint[],
+                         {5}::bytea[], {6}::bytea[], {7}::jsonb[], {8}::bytea[])
+    ON CONFLICT DO NOTHING
+"""
+
+
+@dataclass(frozen=True)
+class Counters:
+    """SQL for counters that orders share, such as stock. It joins the batch's two statements.
+
+    The table guards them with a CHECK named `not_overdrawn`. Tripping it means that another
+    replica got there first, so the batch runs again.
+    """
+
+    # Selects (key, units available) for the keys in {keys}, a text[].
+    read: str
+    # Applies {changes}, a jsonb object of [change in held, change in total], to {keys}.
+    write: str
+    # Selects those of {keys} that have a row, from one table, so that locked rows can be found.
+    find: str
+
+
+class ConflictError(Exception):
+    """Another writer changed what the batch read. Nothing was written."""
+
+
+class Store(Generic[S]):
+    def __init__(
+        self, database: Database, rules: Rulebook[S], table: str, counters: Counters | None
+    ) -> None:
+        self.database = database
+        self.rules = rules
+        self.table = table
+        self.counters = counters
+        self._read_rows = _READ_ROWS.format(table=table)
+        self._insert, self._update = _row_statements(table, [f.name for f in fields(rules.state)])
+
+    async def require_table(self) -> None:
+        """Raises unless it has a column for each field of the state."""
+        await self.database.fetch(self._insert.format("$1"), "{}")
+
+    async def read(
+        self, order_ids: Collection[str], counter_keys: Collection[str]
+    ) -> tuple[dict[str, Row[S]], dict[str, int]]:
+        records = []
+        if counter_keys and self.counters:
+            counters = _READ_COUNTERS.format(read=self.counters.read.format(keys="$2::text[]"))
+            records = await self.database.fetch(self._read_rows + counters, order_ids, counter_keys)
+        elif order_ids:
+            records = await self.database.fetch(self._read_rows, order_ids)
+        rows, available = {}, {}
+        for key, state, number, version, *stored, steps, has_parked, has_deferred in records:
+            if steps is None:
+                available[key] = number
+                continue
+            if version is None:
+                row = Row(self.rules.blank(key), steps=set(steps))
+            elif state is None:
+                raise OverflowError("too many large orders to read at once")  # it will be halved
+            else:
+                row = Row(parse_state(self.rules, state), version, set(steps), size_bytes=number)
+                (
+                    call,
+                    row.call_version,
+                    call_fields,
+                    row.causation_id,
+                    row.traceparent,
+                    row.created_at,
+                ) = stored
+                row.call = parse_call(self.rules, call, call_fields) if call else None
+            row.has_parked, row.has_deferred = bool(has_parked), bool(has_deferred)
+            rows[key] = row
+        return rows, available
+
+    async def write(self, batch: Batch[S]) -> None:
+        new: dict[str, object] = {}
+        changed: dict[str, object] = {}
+        for order_id, change in batch.changes.items():
+            row = batch.rows[order_id]
+            (changed if row.version else new)[order_id] = _patch(row, change)
+
+        statement = _Statement()
+        counts = []
+        if new:
+            counts.append(statement.add(self._insert, _json(new)))
+        if changed:
+            counts.append(statement.add(self._update, _json(changed), changed.keys()))
+        if batch.steps:
+            statement.add(_INSERT_STEPS, *_lines(batch.steps))
+        if batch.superseded_steps:
+            statement.add(_DELETE_STEPS, *_lines(batch.superseded_steps))
+        seqs = "'{}'::bigint[]"
+        if batch.outbox:
+            seqs = f"ARRAY(SELECT seq FROM {statement.add(_INSERT_EVENTS, *_lines(batch.outbox))})"
+        if batch.actions:
+            statement.add(_INSERT_ACTIONS, *zip(*batch.actions, strict=True))
+        for table, records in ("parked_events", batch.parked), ("deferred_events", batch.deferred):
+            if records:
+                columns = zip(*map(_parked, records), strict=True)
+                statement.add(f"INSERT INTO {table} {_INTO_RECORDS}", *columns)
+        if batch.counters and self.counters:
+            sql = self.counters.write.format(changes="{0}::jsonb", keys="{1}::text[]")
+            statement.add(sql, _json(batch.counters), batch.counters.keys())
+        if not statement.parts:
+            return
+
+        # Postgres runs the parts that the SELECT names first: orders are locked before counters.
+        written = " + ".join(f"(SELECT count(*) FROM {name})" for name in counts) or "0"
+        check = f"SELECT saga_require_current({written}, ${len(statement.args) + 1}), now(), {seqs}"
+        sql = f"WITH {', '.join(statement.parts)} {check}"
+        try:
+            [result] = await self.database.fetch_once(sql, *statement.args, len(batch.changes))
+        except asyncpg.TransactionRollbackError as error:
+            raise ConflictError(describe(error)) from error
+        except asyncpg.CheckViolationError as error:
+            if error.constraint_name == "not_overdrawn":
+                raise ConflictError(describe(error)) from error
+            raise
+        _, batch.committed_at, batch.outbox_seqs = result
+        for order_id, change in batch.changes.items():
+            row = batch.rows[order_id]
+            row.version += 1
+            if change.call_changed:
+                row.call_version = row.version if row.call else None
+        for order_id in new:
+            batch.rows[order_id].created_at = batch.committed_at
+
+
+class _Statement:
+    """Only the parts that a batch needs, as Postgres pays to set up each one."""
+
+    def __init__(self) -> None:
+        self.parts: list[str] = []
+        self.args: list[object] = []
+
+    def add(self, sql: str, *args: object) -> str:
+        name = f"part{len(self.parts)}"
+        numbers = [f"${len(self.args) + position + 1}" for position in range(len(args))]
+        self.parts.append(f"{name} AS ({sql.format(*numbers)})")
+        self.args += args
+        return name
+
+
+def _patch(row: Row[S], change: Change[S]) -> dict[str, Any]:
+    """Only the fields that changed, so that a large cart is written once."""
+    before = vars(change.before) if row.version else {}
+    patch = {
+        k: v for k, v in vars(row.state).items() if v is not (was := before.get(k)) and v != was
+    }
+    patch["version"] = row.version
+    patch["size_bytes"] = row.size_bytes
+    patch["causation_id"] = row.causation_id
+    if row.is_assumed and not row.version:
+        patch["is_assumed"] = True
+    if row.traceparent:
+        patch["traceparent"] = row.traceparent
+    if change.call_changed:
+        patch["call"] = row.call and str(row.call)
+        patch["call_in_s"] = row.call and (row.call.wait_s or CALL_LEASE_S)
+        if row.call and (own := own_fields(row.call)):
+            patch["call_fields"] = own
+    if change.deadline_changed:
+        patch["deadline_s"] = change.deadline_s
+    return patch
+
+
+def _row_statements(table: str, state_fields: list[str]) -> tuple[str, str]:
+    """The INSERT and the UPDATE that apply patches, given as one jsonb object keyed by order."""
+    # Column: (the patch's key that sets it, its new value).
+    columns = {
+        f'"{name}"': (name, f'p."{name}"')
+        for name in [*state_fields, "size_bytes", "call", "causation_id", "traceparent"]
+        if name != "order_id"
+    } | {
+        "deadline_at": ("deadline_s", "now() + (patch ->> 'deadline_s')::float8 * interval '1 s'"),
+        "call_due_at": ("call", "now() + (patch ->> 'call_in_s')::float8 * interval '1 s'"),
+        "escalated_at": ("escalation", "CASE WHEN p.escalation IS NOT NULL THEN now() END"),
+        "call_version": ("call", "CASE WHEN p.call IS NOT NULL THEN p.version + 1 END"),
+        "call_fields": ("call", "p.call_fields"),
+        "call_tries": ("call", "0"),
+        "call_error": ("call", "NULL"),
+    }
+    names = ", ".join(columns)
+    populated = f"jsonb_populate_record(NULL::{table}, patch) p"
+    insert = f"""
+        INSERT INTO {table} (order_id, version, {names})
+        SELECT id, 1, {", ".join(value for _, value in columns.values())}
+        FROM jsonb_each({{0}}::jsonb) AS patches (id, patch), {populated}
+        WHERE NOT patch ? 'is_assumed' OR NOT EXISTS (
+            SELECT FROM parked_events WHERE order_id = patches.id AND resolved_at IS NULL)
+        ON CONFLICT DO NOTHING RETURNING 1
+    """
+    patched = ", ".join(
+        f"CASE WHEN patch ? '{key}' THEN {value} ELSE t.{name} END"
+        for name, (key, value) in columns.items()
+    )
+    # With no join the only plan is an index scan, which also locks the rows in sorted order.
+    update = f"""
+        UPDATE {table} t SET version = t.version + 1, updated_at = now(), ({names}) = (
+            SELECT {patched} FROM jsonb_object_field({{0}}::jsonb, t.order_id) patch, {populated})
+        WHERE order_id = ANY({{1}}::text[])
+          AND version = ({{0}}::jsonb -> t.order_id -> 'version')::int
+        RETURNING 1
+    """
+    return insert, update
+
+
+def _parked(parking: Parking) -> tuple[object, ...]:
+    *record, headers = parking.record
+    in_hex = [
+        (name.encode(errors="surrogateescape").hex(), None if value is None else value.hex())
+        for name, value in headers
+    ]
+    digest = sha256(parking.record.value or b"").digest()
+    return (parking.order_id, parking.cause, *record, _json(in_hex), digest)
+
+
+def _lines(rows: Sequence[tuple[str | None, ...]]) -> list[str]:
+    """No id, name or JSON text has a line break in it."""
+    columns = zip(*rows, strict=True)
+    return ["\n".join([value or "" for value in column]) for column in columns]
+
+
+def _json(value: object) -> str:
+    return to_json(value).decode()

@@ -1,0 +1,207 @@
+"""A saga, declared once: who does what, in which order, and how each step is undone."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass, replace
+from functools import cached_property
+from hashlib import sha256
+from typing import Any, TypeVar
+
+from saga_runtime.facts import Fact, Setback, Signed, Terms, Verdict, VerdictRequest
+from saga_runtime.protocol import checks
+from saga_runtime.protocol.handlers import Handler, Performs
+from saga_runtime.protocol.steps import Pivot, Stage, Step, Together, derived
+
+DEFAULT_TIMEOUT_S = 600
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class ProtocolFacts:
+    """The facts that every saga needs, beside those of its steps."""
+
+    confirmed: type[Verdict]
+    cancelled: type[Verdict]
+    abandoned: type[Verdict]
+    abandon_requested: type[Setback]
+    verdict_requested: type[VerdictRequest]
+    cancel_requested: type[Setback] | None = None  # only a pivot with no undo needs it
+
+    @classmethod
+    def named_for(cls, plan: str) -> "ProtocolFacts":
+        def fact(ending: str, base: Any, meaning: str) -> Any:
+            return derived(plan.title().replace("_", "") + ending, base, meaning)
+
+        undoing = (Setback, Verdict)
+        return cls(
+            fact("Confirmed", Verdict, "The saga can no longer be cancelled."),
+            fact("Cancelled", undoing, "The saga will never be confirmed: every step is undone."),
+            fact("Abandoned", undoing, "A confirmed saga was given up: its steps are undone."),
+            fact("AbandonRequested", (Setback, Signed), "An operator gave up on a step."),
+            fact("VerdictRequested", VerdictRequest, "A hold is overdue."),
+            fact("CancelRequested", undoing, "The pivot is to be skipped, unless it has begun."),
+        )
+
+
+class Plan(Performs):
+    """A value that teams share. Each service derives its own rules from it.
+
+    `examples` are opening facts for `saga verify` and `saga chaos` to run, and may include any
+    other fact that needs realistic fields. `earlier` holds the versions whose sagas still run.
+    `packages` names the module that has a service's handlers, if they are not beside the plan,
+    and `tools` the package with additions to the commands.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        opening: type[Fact],
+        *steps: Step | Together,
+        examples: Sequence[Fact] = (),
+        timeout_s: float | None = None,
+        version: int = 1,
+        earlier: Sequence["Plan"] = (),
+        packages: Mapping[str, str] | None = None,
+        tools: str | None = None,
+        protocol_facts: ProtocolFacts | None = None,
+        skipped: type[Signed] | None = None,
+        is_implied: bool = False,
+    ) -> None:
+        self.name = name
+        self.opening = opening
+        self.stages: tuple[Stage, ...] = tuple(map(_stage, steps))
+        if skipped:  # one fact for all of these steps, in place of one for each
+            self.stages = tuple(tuple(replace(s, skip=skipped) for s in st) for st in self.stages)
+        self.examples = tuple(examples)
+        self.version = version
+        self.earlier = tuple(dict.fromkeys(v for plan in earlier for v in plan.versions))
+        self.packages = dict(packages or {})
+        self.tools = tools
+        self.facts = protocol_facts or ProtocolFacts.named_for(str(name))
+        # Its facts carry no terms, as they were on the wire before plans were.
+        self.is_implied = is_implied
+        self.handlers: dict[type[Fact], Handler] = {}
+        self.service_classes: dict[str, type[Any]] = {}
+        self._timeout_s = timeout_s
+        checks.check_plan(self)
+
+    def __repr__(self) -> str:
+        return f"<Plan {self.name}, version {self.version}>"
+
+    @property
+    def versions(self) -> tuple["Plan", ...]:
+        """This one first."""
+        return (self, *self.earlier)
+
+    @property
+    def steps(self) -> tuple[Step, ...]:
+        return tuple(step for stage in self.stages for step in stage)
+
+    @property
+    def pivot(self) -> Step | None:
+        return next((step for step in self.steps if isinstance(step, Pivot)), None)
+
+    @property
+    def steps_after_pivot(self) -> tuple[Step, ...]:
+        return self.steps[self.steps.index(self.pivot) + 1 :] if self.pivot else ()
+
+    @property
+    def services(self) -> list[str]:
+        """The plan's own, then each that has a step in any version."""
+        named = (step.service for version in self.versions for step in version.steps)
+        return list(dict.fromkeys([self.name, *named]))
+
+    @property
+    def timeout_s(self) -> float:
+        """Until the saga must be confirmed. By default it leaves each signal all of its time."""
+        before = [step for step in self.steps if step not in self.steps_after_pivot]
+        return self._timeout_s or DEFAULT_TIMEOUT_S + sum(step.timeout_s or 0 for step in before)
+
+    @cached_property
+    def shape(self) -> str:
+        """A digest of all that decides which service waits for which fact."""
+        stages = [[_described(step) for step in stage] for stage in self.stages]
+        return sha256(repr([self.opening.__name__, stages]).encode()).hexdigest()[:12]
+
+    def terms_for(self, opening: Fact) -> Terms | None:
+        """An opening fact with a `timeout_s` field sets its own deadline."""
+        if self.is_implied:
+            return None
+        return Terms(
+            plan=self.name,
+            version=self.version,
+            shape=self.shape,
+            timeout_s=getattr(opening, "timeout_s", None) or self.timeout_s,
+            skipped=tuple(step.name for step in self.steps if step.when and not step.when(opening)),
+        )
+
+    def version_for(self, terms: Terms | None) -> "Plan | None":
+        """The one that a saga began under, or None if this code lacks it."""
+        if terms is None:
+            return next((version for version in self.versions if version.is_implied), None)
+        wanted = terms.version, terms.shape
+        return next((each for each in self.versions if (each.version, each.shape) == wanted), None)
+
+    def handler_for(self, kind: type[Fact], version: "Plan | None" = None) -> Handler | None:
+        """A version's own, or else the newest."""
+        sources = (version or self, *self.versions)
+        return next((plan.handlers[kind] for plan in sources if kind in plan.handlers), None)
+
+    def fact_types(self) -> Iterator[type[Fact]]:
+        """Every fact that a saga of this version can have, some more than once."""
+        facts, is_reversible = self.facts, bool(self.pivot and self.pivot.undone)
+        yield from (self.opening, facts.confirmed, facts.cancelled, facts.verdict_requested)
+        if is_reversible and self.steps_after_pivot:
+            yield from (facts.abandon_requested, facts.abandoned)
+        if self.pivot and not is_reversible and facts.cancel_requested:
+            yield facts.cancel_requested
+        for step in self.steps:
+            yield from filter(None, (step.fact, step.undone, step.skipped))
+            if step not in self.steps_after_pivot:  # where a refusal is escalated, not published
+                yield step.refused
+
+    def inserting(
+        self,
+        *steps: Step | Together,
+        after: type[Fact],
+        examples: Sequence[Fact] = (),
+        packages: Mapping[str, str] | None = None,
+    ) -> "Plan":
+        """The next version, with `steps` after the step of that fact, or after the opening."""
+        places = [self.opening is after, *(any(s.fact is after for s in st) for st in self.stages)]
+        if not any(places):
+            raise checks.PlanError(f"{self.name} has no step for {after.__name__} to come after")
+        at = places.index(True)
+        extended = copy(self)
+        vars(extended).pop("shape", None)
+        extended.stages = (*self.stages[:at], *map(_stage, steps), *self.stages[at:])
+        extended.examples = (*self.examples, *examples)
+        extended.packages = self.packages | dict(packages or {})
+        extended.version, extended.earlier = self.version + 1, self.versions
+        extended.is_implied, extended.handlers, extended.service_classes = False, {}, {}
+        checks.check_plan(extended)
+        return extended
+
+    def serves(self, service: str) -> Callable[[type[T]], type[T]]:
+        """Registers a subclass of `Part` or `Owner`, for a service with a table of its own."""
+
+        def register(kind: type[T]) -> type[T]:
+            self.service_classes[service] = kind
+            return kind
+
+        return register
+
+    def _register(self, function: Callable[..., Any]) -> None:
+        handler = Handler.of(function)
+        checks.check_new_handler(self, handler)
+        self.handlers[handler.gives] = handler
+
+
+def _stage(part: Step | Together) -> Stage:
+    return part.steps if isinstance(part, Together) else (part,)
+
+
+def _described(step: Step) -> tuple[object, ...]:
+    kinds = step.fact, step.undone, step.replaces, step.refused
+    names = (kind.__name__ if kind else None for kind in kinds)
+    return step.service, isinstance(step, Pivot), step.signal, *names

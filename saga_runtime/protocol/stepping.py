@@ -1,0 +1,322 @@
+"""How a participant takes its steps and undoes them. Each verb leaves it able to go on."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from saga_runtime.decision import Call, CallContext, Refusal, State, doubling_s, overdue_after_s
+from saga_runtime.facts import Fact, Refused, Setback
+from saga_runtime.protocol.base import Member, Turn
+from saga_runtime.protocol.checks import check_handlers
+from saga_runtime.protocol.handlers import Counters, Handler, Kind
+from saga_runtime.protocol.performing import Answer, as_answer, call_for
+from saga_runtime.protocol.plan import Plan
+from saga_runtime.protocol.position import UNDER_WAY, Positions, R
+from saga_runtime.protocol.route import Leg, Route
+from saga_runtime.protocol.rows import Performed, Phase
+from saga_runtime.protocol.steps import snake_case
+from saga_runtime.values import Unwinding, printable
+
+_FIRST_RETRY_S = 60
+_STEP_RETRY_CAP_S = 60 * 60
+_UNDO_RETRY_CAP_S = 6 * 60 * 60
+
+
+class Stepping(Positions[R]):
+    def __init__(self, plan: Plan, service: str) -> None:
+        super().__init__(plan, service)
+        check_handlers(plan, service, built_in=self.own_calls)
+        self._needs: dict[Leg, tuple[str, ...]] = {}
+        self._calls = dict(self.own_calls)
+        for step in self._own_steps:
+            for kind in filter(None, (step.fact, step.undone)):
+                handler = plan.handler_for(kind)
+                if handler and handler.kind is not Kind.PLAIN and kind not in self._calls:
+                    ends = self._calls.get(step.fact) if kind is step.undone else None
+                    self._calls[kind] = call_for(plan, step, handler, ends)
+
+    # What a service with a table of its own shape may override.
+
+    def may_start(self, turn: Turn[R], leg: Leg) -> bool | Refusal:
+        """Asked once a step has all the facts that it needs."""
+        return True
+
+    def call(self, row: R, kind: type[Fact]) -> Call:
+        """The call that leads to this fact."""
+        return self._calls[kind](getattr(row, self.refusals_field))
+
+    def name_of(self, kind: type[Fact]) -> str:
+        """What an escalation calls the step or the undo with this fact."""
+        return kind.__name__
+
+    # The verbs.
+
+    def advance(self, turn: Turn[R]) -> None:
+        """Does whatever it now can: the next step, or the next undo."""
+        leg, phase = self.position(turn.row, turn.route)
+        if phase is Phase.DOING and leg.step.signal:
+            if why := self._reason_to_undo(turn, leg):
+                self._skip(turn, leg, why)
+        elif phase in UNDER_WAY:
+            self._reason_to_undo(turn, leg)  # which notes it, for when the call has settled
+        elif phase is Phase.NEW or phase is Phase.FAILED:
+            self._reason_to_undo(turn, leg)
+            if turn.row.unwinding and leg.previous:
+                self.undo(turn, leg.previous, turn.row.unwinding)
+            elif turn.row.unwinding:
+                self._skip(turn, leg, turn.row.unwinding)
+            elif phase is Phase.NEW:
+                self._start_if_ready(turn, leg)
+        elif standing := self._standing(leg, phase):
+            if why := self._reason_to_undo(turn, standing):
+                self.undo(turn, standing, why)
+            elif phase is Phase.DONE and leg.following:
+                if why := self._sibling_refusal(turn, leg.following):
+                    self._skip(turn, leg.following, why)
+                else:
+                    self._start_if_ready(turn, leg.following)
+
+    def start(self, turn: Turn[R], leg: Leg) -> None:
+        if not leg.step.signal:
+            self._attempt(turn, leg, leg.step.fact, Phase.DOING)
+            return
+        self.move(turn, leg, Phase.DOING)
+        turn.deadline_s = leg.step.timeout_s or turn.deadline_s
+        for kind in (leg.step.fact, leg.step.refused):
+            if early := Member.recall(self, turn.row, kind, f"posted {kind.__name__}"):
+                self.settle(turn, leg, Performed(early))
+
+    def undo(self, turn: Turn[R], leg: Leg, why: Unwinding) -> None:
+        if leg.step.undone:
+            self._attempt(turn, leg, leg.step.undone, Phase.UNDOING, why)
+        elif not leg.is_final:
+            self._skip(turn, leg, why)
+        elif not self.knows(turn.row, "final"):  # it stays as it is, and so has nothing more to say
+            turn.change(facts={**(turn.row.facts or {}), "final": "true"})
+            self._say(turn, self._last_word(turn), why)
+
+    def settle(self, turn: Turn[R], leg: Leg, answer: Performed | Refusal) -> None:
+        """The step that is under way has its final answer."""
+        if isinstance(answer, Refusal):
+            self.refused(turn, leg, answer.reason)
+        elif isinstance(fact := answer.fact, Setback):
+            reason = fact.reason if isinstance(fact, Refused) else fact.unwinding.reason
+            self.refused(turn, leg, reason, fact)
+        else:
+            self.done(turn, leg, fact)
+
+    def done(self, turn: Turn[R], leg: Leg, fact: Fact | None = None) -> None:
+        self.move(turn, leg, Phase.DONE)
+        fact = self._stamped(turn, fact) if fact else self.own_fact(turn, leg.step.fact)
+        self.remember(turn, fact)
+        is_called_off = turn.row.unwinding is not None
+        if not is_called_off or leg.is_pivot or leg.is_after_pivot:  # no step waits for a hold now
+            turn.effects.append(fact)
+        if not is_called_off:
+            if turn.row.escalation:
+                turn.change(escalation=None)
+            if not leg.is_after_pivot:
+                self._watch_hold(turn)
+        self.advance(turn)
+
+    def refused(self, turn: Turn[R], leg: Leg, reason: str, fact: Setback | None = None) -> None:
+        if leg.is_after_pivot:  # the saga is confirmed, so the only way is forward
+            self._escalate(turn, leg, leg.step.fact, reason, Phase.FAILED)
+            if leg.step.signal:
+                turn.deadline_s = None
+        elif turn.row.unwinding and leg.previous:
+            self.move(turn, leg, Phase.REFUSED)
+        else:
+            why = Unwinding(failed_step=self.service, reason=printable(reason))
+            if fact:
+                fact = self._stamped(turn, fact, unwinding=why)
+            else:
+                reasons = {"reason": why.reason} if issubclass(leg.step.refused, Refused) else {}
+                fact = self.own_fact(turn, leg.step.refused, unwinding=why, **reasons)
+            self._close_step(turn, leg, Phase.REFUSED, why, fact)
+        self.advance(turn)
+
+    def undone(self, turn: Turn[R], leg: Leg, fact: Fact | None = None) -> None:
+        kind, before = leg.step.undone, self._reason_to_undo(turn, leg)
+        assert kind
+        assert before
+        why = before.then(snake_case(kind.__name__))
+        fact = (
+            self._stamped(turn, fact, unwinding=why)
+            if fact
+            else self.own_fact(turn, kind, unwinding=why)
+        )
+        self._close_step(turn, leg, Phase.UNDONE, why, fact)
+        self.advance(turn)
+
+    def undo_refused(self, turn: Turn[R], leg: Leg, reason: str) -> None:
+        assert leg.step.undone
+        self._escalate(turn, leg, leg.step.undone, reason, Phase.UNDO_FAILED)
+
+    async def perform(self, call: Call, row: R, context: Any) -> Answer:
+        """Runs the handler of an open call, with a `CallContext` or a connection as `context`."""
+        route = self.routes.of(row.terms)
+        leg, phase = self.position(row, route)
+        kind = leg.step.undone if phase is Phase.UNDOING else leg.step.fact
+        handler = self._handler(route, kind)
+        if isinstance(context, CallContext):  # deployments may share an account at the provider
+            context = context._replace(key=f"{context.deployment}/{context.key}")
+        turn = Turn(row, route, None, {})
+        why = self._reason_to_undo(turn, leg) if phase is Phase.UNDOING else None
+        return as_answer(
+            handler, await handler.function(**self._given(turn, handler, context, why))
+        )
+
+    def _start_if_ready(self, turn: Turn[R], leg: Leg) -> None:
+        message, row = turn.message, turn.row
+        just_heard = message.saga_label if isinstance(message, Fact) else None
+        for label in self._needs.get(leg) or self._find_needs(turn.route, leg):
+            if label != just_heard and not self.knows(row, label):
+                return
+        if leg.is_pivot and self._cancel_request(turn):
+            return
+        if isinstance(permission := self.may_start(turn, leg), Refusal):
+            self.refused(turn, leg, permission.reason)
+        elif permission:
+            self.start(turn, leg)
+
+    def _find_needs(self, route: Route, leg: Leg) -> tuple[str, ...]:
+        """Others' facts that must have come: its triggers, and what its handlers take."""
+        kinds = {*leg.triggers, *self._taken_facts(route, leg)}
+        kinds |= set() if leg.previous else {route.plan.opening}
+        kinds -= {own.step.fact for own in route.legs_of[self.service]}
+        if leg.previous:
+            kinds.discard(route.plan.opening)
+        if leg.is_after_pivot and not (leg.previous and leg.previous.is_after_pivot):
+            kinds.add(route.plan.facts.confirmed)
+        self._needs[leg] = tuple(sorted(kind.__name__ for kind in kinds))
+        return self._needs[leg]
+
+    def _taken_facts(self, route: Route, leg: Leg) -> Iterator[type[Fact]]:
+        earlier = {each.step.fact for each in route.legs if each.stage < leg.stage}
+        for kind in filter(None, (leg.step.fact, leg.step.undone)):
+            if handler := self.plan.handler_for(kind, route.plan):
+                yield from (taken.kind for taken in handler.facts if taken.kind in earlier)
+
+    def _attempt(
+        self, turn: Turn[R], leg: Leg, kind: type[Fact], phase: Phase, why: Unwinding | None = None
+    ) -> None:
+        if kind in self._calls:
+            self.move(turn, leg, phase)
+            turn.effects.append(self.call(turn.row, kind))
+            return
+        handler, made = self._handler(turn.route, kind), len(turn.adjustments)
+        counters = Counters(turn.available, turn.adjustments)
+        answer = as_answer(handler, handler.function(**self._given(turn, handler, counters, why)))
+        assert isinstance(answer, Performed | Refusal)
+        if isinstance(answer, Refusal) or type(answer.fact) is not kind:
+            del turn.adjustments[made:]
+        if phase is Phase.DOING:
+            self.settle(turn, leg, answer)
+        elif isinstance(answer, Refusal):
+            self.undo_refused(turn, leg, answer.reason)
+        else:
+            self.undone(turn, leg, answer.fact)
+
+    def _handler(self, route: Route, kind: type[Fact] | None) -> Handler:
+        handler = self.plan.handler_for(kind, route.plan) if kind else None
+        assert handler  # `check_handlers` has seen to that
+        return handler
+
+    def _given(
+        self, turn: Turn[R], handler: Handler, context: object, why: Unwinding | None
+    ) -> dict[str, object]:
+        def value(kind: type) -> object:
+            if issubclass(kind, Fact):
+                return self.recall(turn.row, kind)
+            if issubclass(kind, State):
+                return turn.row
+            return why if kind is Unwinding else context
+
+        return {parameter.name: value(parameter.kind) for parameter in handler.parameters}
+
+    def _skip(self, turn: Turn[R], leg: Leg, why: Unwinding) -> None:
+        self._close_step(
+            turn, leg, Phase.SKIPPED, why, self.own_fact(turn, leg.step.skipped, unwinding=why)
+        )
+        self.advance(turn)
+
+    def _close_step(
+        self, turn: Turn[R], leg: Leg, phase: Phase, why: Unwinding, fact: Fact
+    ) -> None:
+        """The step leaves nothing behind. With its first step, the service has closed."""
+        standing = self._standing(leg, phase)
+        if turn.row.unwinding or not standing:
+            turn.change(unwinding=why)
+        if turn.row.escalation and (phase is Phase.UNDONE or not standing):
+            turn.change(escalation=None)
+        is_abandoning = self.is_abandoning(turn.row)
+        self.move(turn, leg, phase)
+        self.remember(turn, fact)
+        if not is_abandoning:  # or others would take the saga for lost, ahead of its verdict
+            turn.effects.append(fact)
+        elif not standing:
+            self._say(turn, self.plan.facts.abandon_requested, why)
+        if standing and (phase is Phase.UNDONE or leg.step.signal):  # its deadline was used up
+            self._watch_hold(turn)
+
+    def _say(
+        self, turn: Turn[R], kind: type[Fact] | None, why: Unwinding | None, attempt: int = 0
+    ) -> None:
+        if kind:
+            turn.effects.append(self.own_fact(turn, kind, unwinding=why, attempt=attempt))
+
+    def _escalate(
+        self, turn: Turn[R], leg: Leg, kind: type[Fact], reason: str, phase: Phase
+    ) -> None:
+        refusals = getattr(turn.row, self.refusals_field)
+        self.move(turn, leg, phase)
+        escalation = f"{self.name_of(kind)} was refused: {reason}"
+        turn.change(escalation=escalation, **{self.refusals_field: refusals + 1})
+        cap_s = _STEP_RETRY_CAP_S if phase is Phase.FAILED else _UNDO_RETRY_CAP_S
+        turn.deadline_s = doubling_s(_FIRST_RETRY_S, refusals, cap_s)
+
+    def _watch_hold(self, turn: Turn[R]) -> None:
+        row = turn.row
+        source = row.terms or (row if hasattr(row, "timeout_s") else turn.message)
+        turn.deadline_s = overdue_after_s(source.timeout_s)  # type: ignore[attr-defined]
+
+    def _reason_to_undo(self, turn: Turn[R], leg: Leg) -> Unwinding | None:
+        """Set once it is this leg's turn to be undone. The first leg's turn is also the last."""
+        row = turn.row
+        if row.unwinding or not (row.facts or isinstance(turn.message, Setback) or turn.effects):
+            return row.unwinding
+        if why := self._neighbours_story(turn, turn.route.legs_of[self.service][0]):
+            turn.change(unwinding=why)
+            return why
+        request = leg.is_pivot and leg.step.signal and self._cancel_request(turn)
+        is_waiting = request and self.position(row, turn.route) == (leg, Phase.DOING)
+        return request.unwinding if request and is_waiting else self._neighbours_story(turn, leg)
+
+    def _neighbours_story(self, turn: Turn[R], leg: Leg) -> Unwinding | None:
+        """Once a step beside it was refused, or every step of the next stage has closed."""
+        if why := self._sibling_refusal(turn, leg):
+            return why
+        for labels in leg.next_closings:
+            if not (closing := self._first_heard(turn, labels)):
+                return None
+            if isinstance(closing, Setback):
+                why = why.then(*closing.unwinding.undone) if why else closing.unwinding
+        return why
+
+    def _sibling_refusal(self, turn: Turn[R], leg: Leg) -> Unwinding | None:
+        refusal = self._first_heard(turn, leg.sibling_refusals)
+        return refusal.unwinding if isinstance(refusal, Setback) else None
+
+    def _first_heard(self, turn: Turn[R], labels: tuple[str, ...]) -> Fact | None:
+        """Any one of these facts, whether it has just come, has just been said, or is on record."""
+        for fact in (turn.message, *turn.effects) if labels else ():
+            if isinstance(fact, Fact) and fact.saga_label in labels:
+                return fact
+        for label in labels if turn.row.facts else ():
+            if self.knows(turn.row, label):
+                return Member.recall(self, turn.row, turn.route.closing_kinds[label], label)
+        return None
+
+    def _cancel_request(self, turn: Turn[R]) -> Setback | None:
+        kind = self.plan.facts.cancel_requested
+        return Member.recall(self, turn.row, kind) if kind and turn.row.facts else None
