@@ -1,0 +1,1 @@
+CREATE TABLE points (order_id text PRIMARY KEY, points bigint NOT NULL);
