@@ -9,23 +9,23 @@ from dotenv.parser import parse_stream
 
 from saga_lab.stack.files import write_private
 from saga_lab.stack.fleet import port_setting
-from saga_lab.stack.local import fresh_settings
+from saga_lab.stack.local import fresh_settings, listeners
 from saga_lab.stack.ports import free_port, is_free
 from saga_runtime.errors import UserError
-from saga_runtime.settings import DEFAULT_PORTS, EndpointSettings, Environment
+from saga_runtime.settings import EndpointSettings, Environment, service_port
 
 
 def choose_access(saved: Environment, caller: Environment, *, will_bind: bool) -> dict[str, str]:
-    """What is saved: the caller's topic, tokens and ports, or the last run's, or new ones."""
+    """What is saved: the caller's app, topic, tokens and ports, or the last run's, or new ones."""
     access = {
         name: caller.get(name) or saved.get(name) or fresh
-        for name, fresh in fresh_settings().items()
+        for name, fresh in fresh_settings({**saved, **caller}).items()
     }
     if "SAGA_APPROVERS" in caller:  # forgotten at a restart, it would charge refused orders
         access["SAGA_APPROVERS"] = caller["SAGA_APPROVERS"]
     for name, value in access.items():
         _assignment(name, value)  # refuse now what could not be saved later
-    ports = _choose_ports(saved, caller, will_bind=will_bind)
+    ports = _choose_ports({"SAGA_APP": access["SAGA_APP"]}, saved, caller, will_bind=will_bind)
     return access | {port_setting(service): str(port) for service, port in ports.items()}
 
 
@@ -38,22 +38,24 @@ def update_env_file(path: Path, settings: Mapping[str, str]) -> None:
     write_private(path, text if text.endswith("\n") else f"{text}\n")
 
 
-def _choose_ports(saved: Environment, caller: Environment, *, will_bind: bool) -> dict[str, int]:
+def _choose_ports(
+    app_only: Environment, saved: Environment, caller: Environment, *, will_bind: bool
+) -> dict[str, int]:
     ports: dict[str, int] = {}
 
     def is_usable(port: int, *, may_be_bound: bool) -> bool:
         return port not in ports.values() and (may_be_bound or is_free(port))
 
     # When the user runs the services, a port of theirs that is in use is where one is running.
-    for service in DEFAULT_PORTS:
+    for service in listeners(app_only):
         if port := EndpointSettings.read(caller, service).port:
             if not is_usable(port, may_be_bound=not will_bind):
                 raise UserError(f"{port_setting(service)}: port {port} is in use")
             ports[service] = port
-    for service in DEFAULT_PORTS:
+    for service in listeners(app_only):
         if service in ports:
             continue
-        last, default = EndpointSettings.read(saved, service).port, DEFAULT_PORTS[service]
+        last, default = EndpointSettings.read(saved, service).port, service_port(app_only, service)
         if last and is_usable(last, may_be_bound=not will_bind):
             ports[service] = last
         else:

@@ -12,16 +12,25 @@ from saga_lab.stack.fleet import Fleet, port_setting
 from saga_lab.stack.kafka import Kafka
 from saga_lab.stack.ports import free_port
 from saga_lab.stack.postgres import Postgres
-from saga_runtime.settings import DEFAULT_PORTS, SERVICES, Environment
+from saga_runtime.app import load_app
+from saga_runtime.settings import Environment
+
+DEFAULT_TOPIC = "saga-events"
 
 
-def fresh_settings() -> dict[str, str]:
-    """What a client needs beside the servers' addresses: a topic, new tokens and free ports."""
+def listeners(env: Environment) -> list[str]:
+    """Everything of the app's that needs a port."""
+    return ["console", *load_app(env).services]
+
+
+def fresh_settings(env: Environment | None = None) -> dict[str, str]:
+    """A topic, new tokens and free ports, for the app that `env` names or the default one."""
     return {
-        "SAGA_TOPIC": "saga-events",
+        "SAGA_APP": load_app(env or {}).module,
+        "SAGA_TOPIC": DEFAULT_TOPIC,
         "SAGA_API_TOKEN": secrets.token_hex(24),
         "SAGA_ADMIN_TOKEN": secrets.token_hex(24),
-        **{port_setting(service): str(free_port()) for service in DEFAULT_PORTS},
+        **{port_setting(service): str(free_port()) for service in listeners(env or {})},
     }
 
 
@@ -29,22 +38,29 @@ class LocalStack:
     """Once entered, `env` holds every setting, and `fleet` is ready to start the services.
 
     It reads no setting from the environment. `settings` add to its own or replace them, except
-    for the addresses of its two servers.
+    for the addresses of its two servers. `prefix` begins the name of each database.
     """
 
     def __init__(
-        self, directory: Path, settings: Environment | None = None, *, rebind: bool = False
+        self,
+        directory: Path,
+        settings: Environment | None = None,
+        *,
+        rebind: bool = False,
+        prefix: str = "",
     ) -> None:
         self._rebind = rebind
+        self._prefix = prefix
         self.directory = make_private_folder(directory)
         self.postgres = Postgres(self.directory / "postgres")
         self.kafka = Kafka(self.directory / "kafka")
-        self.env = fresh_settings() | dict(settings or {})
+        self.env = fresh_settings(settings) | dict(settings or {})
+        self.app = load_app(self.env)
         self.fleet = Fleet(self.env, self.directory / "logs")
         self.addresses: dict[str, str] = {}
 
     async def __aenter__(self) -> Self:
-        # These import all four services, which is slow.
+        # These are slow to import.
         from saga_ops.deployment.binding import Change
         from saga_ops.migrate import migrate
 
@@ -68,4 +84,4 @@ class LocalStack:
 
     async def _start_postgres(self) -> None:
         await self.postgres.start()
-        self.addresses |= await provision(self.postgres.admin_dsn, SERVICES)
+        self.addresses |= await provision(self.postgres.admin_dsn, self.app.services, self._prefix)

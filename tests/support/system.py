@@ -9,16 +9,17 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+from checkout import SERVICES
 from checkout.audit.report import run_audit
 from saga_lab.stack import Fleet, free_port, provision
 from saga_lab.stack.local import fresh_settings
 from saga_ops.client import Client
 from saga_ops.migrate import migrate
 from saga_ops.trace.story import trace_order
+from saga_runtime.app import load_app
 from saga_runtime.envelope import Envelope
 from saga_runtime.kafka.clients import Kafka
 from saga_runtime.postgres.database import Database
-from saga_runtime.settings import SERVICES
 from tests.support.orders import unique
 
 TABLES = dict(zip(SERVICES, ["orders", "reservations", "payments", "shipments"], strict=True))
@@ -68,9 +69,10 @@ class System:
     def __init__(self, env, fleet, client):
         self.env, self.fleet, self.client = env, fleet, client
         self.kafka = Kafka(env)
+        self.app = load_app(env)
 
     async def run_all(self, **options):
-        return await self.fleet.run(*SERVICES, **options)
+        return await self.fleet.run(*self.app.services, **options)
 
     async def stocked(self, units=100):
         """A new SKU."""
@@ -108,7 +110,7 @@ class System:
 
     async def caught_up(self, *services):
         async with asyncio.timeout(60):
-            await asyncio.gather(*map(self.kafka.wait_until_read, services or SERVICES))
+            await asyncio.gather(*map(self.kafka.wait_until_read, services or self.app.services))
 
     async def event_types(self, order_id):
         return [event.type for event in (await trace_order(self.env, order_id)).events]
@@ -129,7 +131,8 @@ async def unmigrated(infra, settings=None):
     """The settings of a new deployment, with empty databases and no topic."""
     name = f"t{secrets.token_hex(4)}"
     env = {"SAGA_PARTITIONS": "4"}  # so that replicas share the work
-    env |= fresh_settings() | await provision(infra.admin_dsn, SERVICES, prefix=f"{name}_")
+    services = load_app(settings or {}).services
+    env |= fresh_settings(settings) | await provision(infra.admin_dsn, services, prefix=f"{name}_")
     return env | {"SAGA_KAFKA_BOOTSTRAP": infra.bootstrap, "SAGA_TOPIC": name} | (settings or {})
 
 
