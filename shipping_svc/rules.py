@@ -90,10 +90,11 @@ class Shipments(ColumnPart[Shipment]):
 
     def retry(self, turn: Turn[Shipment], request: Retry) -> None:
         is_refused = turn.row.status is Status.DISPATCH_FAILED
-        if is_refused and request.fields.keys() == {"ship_to"}:
-            turn.change(ship_to=Address(**request.fields["ship_to"]), is_readdressed=True)
-            request = Retry()
-        if is_refused and turn.row.is_readdressed and not request.fields:
+        if address := request.fields.get("ship_to"):
+            if not is_refused:
+                return
+            turn.change(ship_to=Address(**address), is_readdressed=True)
+        if is_refused and turn.row.is_readdressed:
             turn.change(status=Status.REBOOKING)  # the booking is still for the old address
             turn.effects.append(calls.Book(turn.row.label_attempt))
         else:

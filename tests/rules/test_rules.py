@@ -1,4 +1,4 @@
-"""Rules are plain functions: call one, and compare."""
+"""Rules are pure: give one a message and a row, and compare."""
 
 from dataclasses import replace
 
@@ -15,10 +15,10 @@ from events import (
     StockReserved,
     Unwinding,
 )
-from inventory_svc import rules as inventory
+from inventory_svc.rules import rules as inventory_rules
 from inventory_svc.state import Hold
 from inventory_svc.state import Status as HoldStatus
-from payment_svc import rules as payment
+from payment_svc.rules import rules as payment_rules
 from payment_svc.calls import Authorize, Captured, Refund, UndoRefused
 from payment_svc.gateway import perform
 from payment_svc.state import Payment
@@ -33,50 +33,58 @@ HELD = Hold(order_id="A", status=HoldStatus.PENDING, cart={"X": 5})
 TWO_LINES = created(body(order_id="A", items=[line("X", 2), line("X", 3, 10)]))
 
 
+def inventory(message, hold, stock=None):
+    return inventory_rules.decide(message, hold, stock or {})
+
+
+def payment(message, row):
+    return payment_rules.decide(message, row, {})
+
+
 def test_lines_of_one_sku_are_held_together():
-    decision = inventory.reserve(TWO_LINES, Hold(order_id="A"), {"X": 5})
+    decision = inventory(TWO_LINES, Hold(order_id="A"), {"X": 5})
     assert decision == Decision(
         HELD, StockReserved(order_id="A"), adjust=take({"X": 5}), deadline_s=660
     )
 
 
 def test_a_cart_is_refused_whole_when_its_lines_add_up_to_too_much():
-    decision = inventory.reserve(TWO_LINES, Hold(order_id="A"), {"X": 4})
+    decision = inventory(TWO_LINES, Hold(order_id="A"), {"X": 4})
     assert (decision.effects[0].short, decision.adjust) == (("X",), None)
 
 
 def test_an_undo_that_comes_first_blocks_the_step():
-    marker = inventory.release(CANCELLED, Hold(order_id="A"))
+    marker = inventory(CANCELLED, Hold(order_id="A"))
     assert marker.effects == (StepSkipped(order_id="A", participant="inventory"),)
-    assert inventory.reserve(TWO_LINES, marker.state, {"X": 9}) == Decision(marker.state)
+    assert inventory(TWO_LINES, marker.state, {"X": 9}) == Decision(marker.state)
 
 
 def test_an_overdue_hold_is_escalated_and_not_released():
-    overdue = inventory.escalate(DeadlinePassed(), HELD)
+    overdue = inventory(DeadlinePassed(), HELD)
     assert overdue == Decision(replace(HELD, escalation="stock is held past the order's deadline"))
-    assert inventory.sell(OrderConfirmed(order_id="A"), overdue.state).state.escalation is None
+    assert inventory(OrderConfirmed(order_id="A"), overdue.state).state.escalation is None
 
 
 def test_only_a_repeated_verdict_is_answered_again():
     sold = replace(HELD, status=HoldStatus.RESERVED)
-    assert inventory.sell(OrderConfirmed(order_id="A"), sold) == Decision(sold)
-    answer = inventory.sell(OrderConfirmed(order_id="A", attempt=2), sold)
+    assert inventory(OrderConfirmed(order_id="A"), sold) == Decision(sold)
+    answer = inventory(OrderConfirmed(order_id="A", attempt=2), sold)
     assert answer == Decision(sold, StockCommitted(order_id="A", attempt=2))
 
 
 def test_payment_waits_for_both_the_terms_and_the_stock():
-    early = payment.authorize(StockReserved(order_id="A"), Payment(order_id="A"))
+    early = payment(StockReserved(order_id="A"), Payment(order_id="A"))
     assert early.effects == ()
-    assert payment.note_terms(TWO_LINES, early.state).effects == (Authorize(),)
+    assert payment(TWO_LINES, early.state).effects == (Authorize(),)
 
 
 def test_a_capture_that_lands_after_cancellation_is_refunded():
     capturing = Payment(
         order_id="A", status=PaymentStatus.CAPTURING, amount_minor=5, currency="USD"
     )
-    waiting = payment.undo(CANCELLED, capturing)
+    waiting = payment(CANCELLED, capturing)
     assert waiting.effects == ()
-    assert payment.captured(Captured(), waiting.state).effects == (
+    assert payment(Captured(), waiting.state).effects == (
         PaymentCaptured(order_id="A", amount_minor=5, currency="USD"),
         Refund(),
     )
@@ -84,9 +92,9 @@ def test_a_capture_that_lands_after_cancellation_is_refunded():
 
 def test_a_refused_refund_is_escalated_and_tried_again_under_a_new_key():
     refunding = Payment(order_id="A", status=PaymentStatus.REFUNDING, unwinding=CANCELLED.unwinding)
-    failed = payment.undo_refused(UndoRefused("no\x00\ud800"), refunding)
+    failed = payment(UndoRefused("no\x00\ud800"), refunding)
     assert failed.state.escalation == r"the refund was refused: no\x00\ud800"
-    [retry] = payment.retry_or_escalate(DeadlinePassed(), failed.state).effects
+    [retry] = payment(DeadlinePassed(), failed.state).effects
     assert retry.key("A") != Refund().key("A")
 
 
