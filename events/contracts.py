@@ -1,6 +1,5 @@
 """Every fact that the services publish. A class's name is its `ce_type` on the wire."""
 
-from collections import Counter
 from typing import ClassVar
 
 from pydantic import ConfigDict, Field
@@ -22,7 +21,7 @@ class Event(facts.Fact):
         return self.saga_id
 
     def to_json(self) -> str:
-        return self.model_dump_json(exclude_none=True)
+        return self.__pydantic_serializer__.to_json(self, exclude_none=True).decode()
 
 
 class Verdict(Event, facts.Verdict):
@@ -60,10 +59,10 @@ class OrderCreated(Event):
     @property
     def cart(self) -> dict[str, int]:
         """Units by SKU: a cart may name one SKU on several lines."""
-        units: Counter[str] = Counter()
+        units: dict[str, int] = {}
         for line in self.items:
-            units[line.sku] += line.quantity
-        return dict(units)
+            units[line.sku] = units.get(line.sku, 0) + line.quantity
+        return units
 
 
 class OrderConfirmed(Verdict):

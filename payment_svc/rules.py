@@ -38,8 +38,13 @@ class Payments(ColumnPart[Payment]):
     def remember(self, turn: Turn[Payment], fact: Fact) -> None:
         if isinstance(fact, OrderCreated):
             if turn.row.status is Status.NEW:
-                terms = ("amount_minor", "currency", "payment_method", "timeout_s", "approvers")
-                turn.change(**{name: getattr(fact, name) for name in terms})
+                turn.change(
+                    amount_minor=fact.amount_minor,
+                    currency=fact.currency,
+                    payment_method=fact.payment_method,
+                    timeout_s=fact.timeout_s,
+                    approvers=fact.approvers,
+                )
         elif flag := _FLAGS.get(type(fact).__name__):
             turn.change(**{flag: True})
         else:
@@ -52,7 +57,7 @@ class Payments(ColumnPart[Payment]):
 
     def may_start(self, turn: Turn[Payment], leg: Leg) -> bool:
         payment = turn.row
-        return not leg.is_pivot or all(name in payment.approved_by for name in payment.approvers)
+        return not (leg.is_pivot and set(payment.approvers).difference(payment.approved_by))
 
     def call(self, row: Payment, kind: type[Fact]) -> Call:
         if kind is PaymentAuthorized:

@@ -50,7 +50,7 @@ class Fact(Value):
         return False
 
     def to_json(self) -> str:
-        return self.model_dump_json()
+        return self.__pydantic_serializer__.to_json(self).decode()
 
     def shown(self) -> dict[str, Any]:
         """Its own fields as JSON data, with secrets masked."""

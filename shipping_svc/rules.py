@@ -44,8 +44,12 @@ class Shipments(ColumnPart[Shipment]):
     def remember(self, turn: Turn[Shipment], fact: Fact) -> None:
         if isinstance(fact, OrderCreated):
             if turn.row.status is Status.NEW:
-                parcel = ("ship_to", "items", "currency", "timeout_s")
-                turn.change(**{name: getattr(fact, name) for name in parcel})
+                turn.change(
+                    ship_to=fact.ship_to,
+                    items=fact.items,
+                    currency=fact.currency,
+                    timeout_s=fact.timeout_s,
+                )
         elif isinstance(fact, PaymentAuthorized):
             turn.change(is_authorized=True)
         else:
@@ -62,21 +66,20 @@ class Shipments(ColumnPart[Shipment]):
         return row.status in _WHEN_ABANDONING.values() or super().is_abandoning(row)
 
     def may_start(self, turn: Turn[Shipment], leg: Leg) -> bool | Refusal:
-        day = max(turn.available, default=None)
-        if leg.is_after_pivot:
+        if leg.is_after_pivot or not turn.available:
             return True
-        if day and turn.available[day] < 1:
+        if turn.available[day := max(turn.available)] < 1:
             return Refusal(f"every courier slot for {day} is taken")
         turn.change(slot_day=day)
         turn.adjustments.append(take(turn.row.slot))
         return True
 
     def move(self, turn: Turn[Shipment], leg: Leg, phase: Phase) -> None:
-        is_abandoning = self.is_abandoning(turn.row)
-        super().move(turn, leg, phase)
-        if is_abandoning:
+        if turn.row.unwinding and self.is_abandoning(turn.row):
             turn.change(status=_WHEN_ABANDONING[phase])
-        if phase in (Phase.REFUSED, Phase.UNDONE):
+        else:
+            super().move(turn, leg, phase)
+        if turn.row.slot_day and phase in (Phase.REFUSED, Phase.UNDONE):
             turn.adjustments.append(give_back(turn.row.slot))
 
     def call(self, row: Shipment, kind: type[Fact]) -> Call:

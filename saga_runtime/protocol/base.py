@@ -1,6 +1,7 @@
 """What the plan's own service and its participants have in common."""
 
 from collections.abc import Callable, Iterable
+from functools import cache
 from typing import Any, ClassVar, Generic, TypeVar
 
 from saga_runtime.decision import Adjustment, AnyDecision, Available, Call, Decision, replace
@@ -12,12 +13,22 @@ from saga_runtime.rulebook import Reads, Rule, Rulebook
 
 R = TypeVar("R", bound=PlanRow)
 F = TypeVar("F", bound=Fact)
+_new_object, _set_attribute = object.__new__, object.__setattr__
 
 
 class Turn(Generic[R]):
     """A decision in the making: one message's effect on one row."""
 
-    __slots__ = ("adjustments", "available", "deadline_s", "effects", "message", "route", "row")
+    __slots__ = (
+        "adjustments",
+        "available",
+        "deadline_s",
+        "effects",
+        "has_setback",
+        "message",
+        "route",
+        "row",
+    )
 
     def __init__(self, row: R, route: Route, message: object, available: Available) -> None:
         self.row = row
@@ -27,9 +38,13 @@ class Turn(Generic[R]):
         self.effects: list[Fact | Call] = []
         self.adjustments: list[Adjustment] = []
         self.deadline_s: float | None = None
+        self.has_setback = False  # whether a refusal, an undo or a skip was heard or said in it
 
     def change(self, **fields: Any) -> None:
-        self.row = replace(self.row, **fields)
+        """`replace`, without its check of the names: this runs some thirty times in a saga."""
+        row = self.row
+        self.row = changed = _new_object(row.__class__)
+        _set_attribute(changed, "__dict__", row.__dict__ | fields)
 
 
 React = Callable[[Turn[R], Any], None]
@@ -44,6 +59,8 @@ class Member(Generic[R]):
 
     row_type: ClassVar[type[Any]]
     table = ""  # by default, one that the runtime makes
+
+    _finish: Callable[[Turn[R]], None] | None = None  # runs after each rule
 
     def __init__(self, plan: Plan, service: str) -> None:
         self.plan = plan
@@ -69,17 +86,18 @@ class Member(Generic[R]):
 
     def _new(self, turn: Turn[R], kind: type[F], **fields: Any) -> F:
         """A fact of this saga. It is given those of `fields` that it has."""
-        fields[kind.model_fields["saga_id"].alias or "saga_id"] = turn.row.order_id
+        key_field, is_signed = _traits(kind)
+        fields[key_field] = turn.row.order_id
         if turn.row.terms:
             fields["saga_terms"] = turn.row.terms
-        if issubclass(kind, Signed):
+        if is_signed:
             fields["participant"] = self.service
         return kind(**fields)
 
     def _stamped(self, turn: Turn[R], fact: F, **fields: Any) -> F:
         """A handler's or a remembered fact, with what the runtime fills in."""
         row = turn.row
-        if not isinstance(fact, Setback):
+        if fields and not isinstance(fact, Setback):
             fields.pop("unwinding", None)
         if fields or fact.saga_id != row.order_id or fact.saga_terms is not row.terms:
             filled = {"saga_id": row.order_id, "saga_terms": row.terms, **fields}
@@ -94,27 +112,31 @@ class Member(Generic[R]):
         reads: Reads | None = None,
     ) -> None:
         """Adds a rule, for those of `kinds` that have none yet."""
-        routes, finish = self.routes, self._finish
+        routes, service, finish = self.routes, self.service, self._finish
+        implied = routes.of(None) if self.plan.version_for(None) else None
 
         def decide(message: object, row: R, available: Available) -> AnyDecision[R]:
-            terms = row.terms or getattr(message, "saga_terms", None)
-            if terms and not row.is_open and routes.is_retired(terms) and not _undoes(message, row):
-                return Decision(row)
-            route = routes.of(terms)
-            if not self._takes_part(route):
-                return Decision(row)
-            turn = Turn(
-                row if terms is row.terms else replace(row, terms=terms), route, message, available
-            )
+            terms = row.terms or (message.saga_terms if isinstance(message, Fact) else None)
+            if terms or not implied:
+                if not row.is_open and routes.is_retired(terms) and not _undoes(message, row):
+                    return Decision(row)
+                route = routes.of(terms)
+                if service not in route.legs_of and service != route.plan.name:
+                    return Decision(row)
+                turn = Turn(
+                    row if row.terms else replace(row, terms=terms), route, message, available
+                )
+            else:
+                turn = Turn(row, implied, message, available)
             react(turn, message)
-            finish(turn)
-            adjust = turn.adjustments
-            return Decision(
-                turn.row,
-                *turn.effects,
-                deadline_s=turn.deadline_s,
-                adjust=adjust[0] if len(adjust) == 1 else adjust or None,
-            )
+            if finish:
+                finish(turn)
+            decision: AnyDecision[R] = Decision(turn.row, *turn.effects)
+            if turn.deadline_s and turn.row.is_open:
+                decision.deadline_s = turn.deadline_s
+            if adjustments := turn.adjustments:
+                decision.adjust = adjustments if adjustments[1:] else adjustments[0]
+            return decision
 
         decide.__name__ = react.__name__.lstrip("_")
         rule = Rule(decide, tuple(dict.fromkeys(effects)), reads, takes_counters=True)
@@ -122,11 +144,10 @@ class Member(Generic[R]):
             rule, [kind for kind in dict.fromkeys(kinds) if kind not in self.rules.rules]
         )
 
-    def _takes_part(self, route: Route) -> bool:
-        return True
 
-    def _finish(self, turn: Turn[R]) -> None:
-        """Runs after each rule."""
+@cache
+def _traits(kind: Any) -> tuple[str, bool]:
+    return kind.model_fields["saga_id"].alias or "saga_id", issubclass(kind, Signed)
 
 
 def _stored_form(fact: Fact) -> str:

@@ -1,8 +1,9 @@
 """A participant whose table has a column for each thing that it knows, in place of JSON facts."""
 
+from functools import cache
 from typing import Any
 
-from saga_runtime.facts import RUNTIME_FIELDS, Fact, Setback, Signed
+from saga_runtime.facts import RUNTIME_FIELDS, Fact, Setback
 from saga_runtime.protocol.base import F, Turn
 from saga_runtime.protocol.part import Part
 from saga_runtime.protocol.position import R
@@ -16,22 +17,22 @@ class ColumnPart(Part[R]):
     """
 
     def remember(self, turn: Turn[R], fact: Fact) -> None:
-        is_own = type(fact) in self._own_kinds and (
-            not isinstance(fact, Signed) or fact.participant == self.service
-        )
-        if not is_own:
+        if type(fact) not in self._own_kinds:
             super().remember(turn, fact)
 
     def own_fact(self, turn: Turn[R], kind: type[F], **fields: Any) -> F:
-        if not issubclass(kind, Setback):
+        if fields and not issubclass(kind, Setback):
             fields.pop("unwinding", None)
-        row = vars(turn.row)
-        for name in kind.model_fields:
-            if name in row and name not in RUNTIME_FIELDS:
-                fields[name] = row[name]
+        for name in _own_fields(kind):
+            fields[name] = getattr(turn.row, name)
         return self._new(turn, kind, **fields)
 
     def by_hand(self, turn: Turn[R], kind: type[F], fields: dict[str, Any]) -> F:
         self._refuse_unknown(kind, fields)
         turn.change(**fields)
         return self.own_fact(turn, kind, unwinding=turn.row.unwinding)
+
+
+@cache
+def _own_fields(kind: Any) -> list[str]:
+    return [name for name in kind.model_fields if name not in {*RUNTIME_FIELDS, "participant"}]

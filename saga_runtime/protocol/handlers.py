@@ -49,8 +49,10 @@ class Counters:
 
     def available(self, name: str) -> int:
         """The units that are not held. A counter that does not exist has none."""
-        changes = ((total - held) * units.get(name, 0) for units, held, total in self._adjustments)
-        return self._available.get(name, 0) + sum(changes)
+        free = self._available.get(name, 0)
+        for units, held_sign, total_sign in self._adjustments:
+            free += (total_sign - held_sign) * units.get(name, 0)
+        return free
 
     def take(self, units: Mapping[str, int]) -> None:
         """Holds them. Check `available` first."""

@@ -38,6 +38,8 @@ class Part(Stepping[R]):
 
     def __init__(self, plan: Plan, service: str) -> None:
         super().__init__(plan, service)
+        if self.row_type is Progress:  # a table of its own tells that from its status
+            self._finish = self._note_if_running
         facts, steps = plan.facts, self._own_steps
         routes = [route for route in self.routes.every() if service in route.legs_of]
         legs = [(route, leg) for route in routes for leg in route.legs_of[service]]
@@ -116,7 +118,7 @@ class Part(Stepping[R]):
             raise RefusedError(f"{min(unknown)}: {kind.__name__} has no such field")
 
     def _go_on(self, turn: Turn[R], fact: Fact) -> None:
-        if turn.row.is_open or not turn.row.unwinding:
+        if not turn.row.unwinding or turn.row.is_open:
             self.remember(turn, fact)
             self.advance(turn)
 
@@ -148,6 +150,7 @@ class Part(Stepping[R]):
 
     def _unwind_in_turn(self, turn: Turn[R], closing: Fact) -> None:
         if not (turn.row.unwinding or self.is_closed(turn) or self._is_confirmed(turn)):
+            turn.has_setback = True
             self.advance(turn)
             if not (turn.row.unwinding or self.is_closed(turn)):
                 Member.remember(self, turn, closing)
@@ -203,7 +206,7 @@ class Part(Stepping[R]):
             call = self.call(turn.row, kind)
             turn.effects.append(type(call)(call.attempt, answer.wait_s))
         elif phase is Phase.DOING:
-            if isinstance(answer, Performed | Refusal):
+            if isinstance(answer, (Performed, Refusal)):
                 self.settle(turn, leg, answer)
             else:
                 self.done(turn, leg)
@@ -330,14 +333,10 @@ class Part(Stepping[R]):
         verdicts = (f"the {self.noun} is confirmed, but", f"the {self.noun} is undone, but")
         return (turn.row.escalation or "").startswith(verdicts) and phase not in UNDER_WAY
 
-    def _finish(self, turn: Turn[R]) -> None:
-        row = turn.row
-        if isinstance(row, Progress):
-            leg, phase = self.position(row, turn.route)
-            is_finished = phase is Phase.DONE and not leg.following and self._is_confirmed(turn)
-            has_begun = phase is not Phase.NEW or bool(row.facts)
-            is_running = has_begun and not (is_finished or self.is_closed(turn))
-            if is_running != row.is_running:
-                turn.change(is_running=is_running)
-        if not turn.row.is_open:
-            turn.deadline_s = None
+    def _note_if_running(self, turn: Turn[R]) -> None:
+        leg, phase = self.position(turn.row, turn.route)
+        is_finished = phase is Phase.DONE and not leg.following and self._is_confirmed(turn)
+        has_begun = phase is not Phase.NEW or bool(turn.row.facts)
+        is_running = has_begun and not (is_finished or self.is_closed(turn))
+        if is_running != turn.row.is_open:
+            turn.change(is_running=is_running)

@@ -46,11 +46,13 @@ def call_for(plan: Plan, step: Step, handler: Handler, ends: type[Call] | None) 
 
 
 def as_answer(handler: Handler, result: Any) -> Answer:
+    if type(result) is handler.gives:
+        return Performed(result)
     if isinstance(result, Refusal):
         return Refusal(result.reason)
     if isinstance(result, NotYet) and handler.kind is Kind.CALL:
         return result
-    if type(result) in (handler.gives, *handler.other_outcomes) and isinstance(result, Fact):
+    if type(result) in handler.other_outcomes and isinstance(result, Fact):
         return Performed(result)
     raise TypeError(
         f"{handler.name} returned {type(result).__name__}, which its annotation does not allow"

@@ -144,7 +144,9 @@ class Plan(Performs):
 
     def handler_for(self, kind: type[Fact], version: "Plan | None" = None) -> Handler | None:
         """A version's own, or else the newest."""
-        sources = (version or self, *self.versions)
+        if own := (version or self).handlers.get(kind):
+            return own
+        sources = self.versions
         return next((plan.handlers[kind] for plan in sources if kind in plan.handlers), None)
 
     def fact_types(self) -> Iterator[type[Fact]]:

@@ -44,15 +44,15 @@ class Positions(Member[R]):
         }
         places = self.statuses or {Phase.NEW.value: (None, Phase.NEW), **named}
         self._places = {s: (kind and kind.__name__, phase) for s, (kind, phase) in places.items()}
+        self._positions: dict[tuple[Route, str], Position] = {}
         self._statuses = {place: status for status, place in reversed(self._places.items())}
 
     def position(self, row: R, route: Route) -> Position:
-        name, phase = self._places[row.status]
-        legs = route.legs_of[self.service]
-        for leg in legs:
-            if leg.name == name:
-                return leg, phase
-        return legs[0], phase
+        if not (position := self._positions.get((route, row.status))):
+            (name, phase), legs = self._places[row.status], route.legs_of[self.service]
+            position = next((leg for leg in legs if leg.name == name), legs[0]), phase
+            self._positions[route, row.status] = position
+        return position
 
     def move(self, turn: Turn[R], leg: Leg, phase: Phase) -> None:
         turn.change(status=self._statuses[leg.name, phase])
@@ -97,9 +97,6 @@ class Positions(Member[R]):
     def _labels(self, step: Step) -> list[str]:
         kinds = step.fact, step.refused, step.undone, step.skipped
         return [step.label_of(kind) for kind in kinds if kind]
-
-    def _takes_part(self, route: Route) -> bool:
-        return self.service in route.legs_of
 
     def _standing(self, leg: Leg, phase: Phase) -> Leg | None:
         """The latest of its steps that is done, and has not been undone."""

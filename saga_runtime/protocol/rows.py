@@ -112,7 +112,7 @@ class Signal:
     outcome: Fact | Refusal
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Performed:
     """A handler's final answer, unless that was a plain `Refusal`."""
 

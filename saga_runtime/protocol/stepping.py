@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
-from saga_runtime.decision import Call, CallContext, Refusal, State, doubling_s, overdue_after_s
+from saga_runtime.decision import Call, CallContext, Refusal, doubling_s, overdue_after_s
 from saga_runtime.facts import Fact, Refused, Setback
 from saga_runtime.protocol.base import Member, Turn
 from saga_runtime.protocol.checks import check_handlers
-from saga_runtime.protocol.handlers import Counters, Handler, Kind
+from saga_runtime.protocol.handlers import Counters, Handler, Kind, NotYet
 from saga_runtime.protocol.performing import Answer, as_answer, call_for
 from saga_runtime.protocol.plan import Plan
 from saga_runtime.protocol.position import UNDER_WAY, Positions, R
@@ -16,6 +16,8 @@ from saga_runtime.protocol.rows import Performed, Phase
 from saga_runtime.protocol.steps import snake_case
 from saga_runtime.values import Unwinding, printable
 
+# Looking a member up on its enum is slow in Python 3.11, and these are in every turn.
+_NEW, _DOING, _DONE = Phase.NEW, Phase.DOING, Phase.DONE
 _FIRST_RETRY_S = 60
 _STEP_RETRY_CAP_S = 60 * 60
 _UNDO_RETRY_CAP_S = 6 * 60 * 60
@@ -52,8 +54,12 @@ class Stepping(Positions[R]):
 
     def advance(self, turn: Turn[R]) -> None:
         """Does whatever it now can: the next step, or the next undo."""
-        leg, phase = self.position(turn.row, turn.route)
-        if phase is Phase.DOING and leg.step.signal:
+        row = turn.row
+        leg, phase = self.position(row, turn.route)
+        if not (row.unwinding or row.facts or turn.has_setback):  # nothing can call for an undo
+            if ahead := leg if phase is _NEW else phase is _DONE and leg.following:
+                self._start_if_ready(turn, ahead)
+        elif phase is Phase.DOING and leg.step.signal:
             if why := self._reason_to_undo(turn, leg):
                 self._skip(turn, leg, why)
         elif phase in UNDER_WAY:
@@ -77,7 +83,7 @@ class Stepping(Positions[R]):
 
     def start(self, turn: Turn[R], leg: Leg) -> None:
         if not leg.step.signal:
-            self._attempt(turn, leg, leg.step.fact, Phase.DOING)
+            self._attempt(turn, leg, leg.step.fact, _DOING)
             return
         self.move(turn, leg, Phase.DOING)
         turn.deadline_s = leg.step.timeout_s or turn.deadline_s
@@ -105,7 +111,7 @@ class Stepping(Positions[R]):
             self.done(turn, leg, fact)
 
     def done(self, turn: Turn[R], leg: Leg, fact: Fact | None = None) -> None:
-        self.move(turn, leg, Phase.DONE)
+        self.move(turn, leg, _DONE)
         fact = self._stamped(turn, fact) if fact else self.own_fact(turn, leg.step.fact)
         self.remember(turn, fact)
         is_called_off = turn.row.unwinding is not None
@@ -167,17 +173,16 @@ class Stepping(Positions[R]):
         )
 
     def _start_if_ready(self, turn: Turn[R], leg: Leg) -> None:
-        message, row = turn.message, turn.row
-        just_heard = message.saga_label if isinstance(message, Fact) else None
+        just_heard, row = turn.message.__class__.__name__, turn.row
         for label in self._needs.get(leg) or self._find_needs(turn.route, leg):
             if label != just_heard and not self.knows(row, label):
                 return
-        if leg.is_pivot and self._cancel_request(turn):
+        if leg.is_pivot and row.facts and self._cancel_request(turn):
             return
-        if isinstance(permission := self.may_start(turn, leg), Refusal):
-            self.refused(turn, leg, permission.reason)
-        elif permission:
+        if (permission := self.may_start(turn, leg)) is True:
             self.start(turn, leg)
+        elif permission:
+            self.refused(turn, leg, permission.reason)
 
     def _find_needs(self, route: Route, leg: Leg) -> tuple[str, ...]:
         """Others' facts that must have come: its triggers, and what its handlers take."""
@@ -207,7 +212,7 @@ class Stepping(Positions[R]):
         handler, made = self._handler(turn.route, kind), len(turn.adjustments)
         counters = Counters(turn.available, turn.adjustments)
         answer = as_answer(handler, handler.function(**self._given(turn, handler, counters, why)))
-        assert isinstance(answer, Performed | Refusal)
+        assert not isinstance(answer, NotYet)
         if isinstance(answer, Refusal) or type(answer.fact) is not kind:
             del turn.adjustments[made:]
         if phase is Phase.DOING:
@@ -225,14 +230,15 @@ class Stepping(Positions[R]):
     def _given(
         self, turn: Turn[R], handler: Handler, context: object, why: Unwinding | None
     ) -> dict[str, object]:
-        def value(kind: type) -> object:
-            if issubclass(kind, Fact):
-                return self.recall(turn.row, kind)
-            if issubclass(kind, State):
-                return turn.row
-            return why if kind is Unwinding else context
-
-        return {parameter.name: value(parameter.kind) for parameter in handler.parameters}
+        given: dict[str, object] = {}
+        for name, kind, _ in handler.parameters:
+            if kind is self.row_type:
+                given[name] = turn.row
+            elif issubclass(kind, Fact):
+                given[name] = self.recall(turn.row, kind)
+            else:
+                given[name] = why if kind is Unwinding else context
+        return given
 
     def _skip(self, turn: Turn[R], leg: Leg, why: Unwinding) -> None:
         self._close_step(
@@ -244,7 +250,7 @@ class Stepping(Positions[R]):
         self, turn: Turn[R], leg: Leg, phase: Phase, why: Unwinding, fact: Fact
     ) -> None:
         """The step leaves nothing behind. With its first step, the service has closed."""
-        standing = self._standing(leg, phase)
+        standing, turn.has_setback = self._standing(leg, phase), True
         if turn.row.unwinding or not standing:
             turn.change(unwinding=why)
         if turn.row.escalation and (phase is Phase.UNDONE or not standing):
@@ -283,7 +289,7 @@ class Stepping(Positions[R]):
     def _reason_to_undo(self, turn: Turn[R], leg: Leg) -> Unwinding | None:
         """Set once it is this leg's turn to be undone. The first leg's turn is also the last."""
         row = turn.row
-        if row.unwinding or not (row.facts or isinstance(turn.message, Setback) or turn.effects):
+        if row.unwinding or not (row.facts or turn.has_setback):
             return row.unwinding
         if why := self._neighbours_story(turn, turn.route.legs_of[self.service][0]):
             turn.change(unwinding=why)

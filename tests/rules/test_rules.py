@@ -18,9 +18,9 @@ from events import (
 from inventory_svc.rules import rules as inventory_rules
 from inventory_svc.state import Hold
 from inventory_svc.state import Status as HoldStatus
-from payment_svc.rules import rules as payment_rules
 from payment_svc.calls import Authorize, Captured, Refund, UndoRefused
 from payment_svc.gateway import perform
+from payment_svc.rules import rules as payment_rules
 from payment_svc.state import Payment
 from payment_svc.state import Status as PaymentStatus
 from saga_runtime.decision import DeadlinePassed, Decision, take
