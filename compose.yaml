@@ -1,4 +1,4 @@
-# Kafka, Postgres and the four services, with sandbox providers. See docs/compose.md.
+# Kafka, Postgres and the four services, with sandbox providers. See docs/how-to/compose.md.
 name: saga-checkout
 
 x-saga: &saga

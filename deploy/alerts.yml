@@ -1,4 +1,4 @@
-# Prometheus alert rules. Each names its entry in docs/runbook.md.
+# Prometheus alert rules. Each names its entry in docs/how-to/runbook.md.
 groups:
   - name: saga
     rules:

@@ -20,7 +20,9 @@ class ProviderSettings(Settings):
         try:
             return super().read(env, service)
         except UserError as error:  # `saga up` writes none of these
-            advice = str(error).replace("or run `saga up` here", "as in docs/providers.md")
+            advice = str(error).replace(
+                "or run `saga up` here", "as in docs/reference/providers.md"
+            )
             raise UserError(advice) from None
 
 

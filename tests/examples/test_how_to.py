@@ -1,4 +1,4 @@
-"""docs/participants.md, followed from an empty folder."""
+"""docs/how-to/participants.md, followed from an empty folder."""
 
 import re
 import secrets
@@ -14,7 +14,7 @@ from tests.support.system import saga
 from tests.support.up import Up
 
 ROOT = Path(__file__).parents[2]
-PAGE = (ROOT / "docs/participants.md").read_text()
+PAGE = (ROOT / "docs/how-to/participants.md").read_text()
 CODE, SQL, *_ = re.findall(r"```(?:python|sql)\n(.*?)```", PAGE, re.DOTALL)
 
 
@@ -26,7 +26,7 @@ def test_its_code_is_the_example_and_is_under_50_lines():
 
 
 def test_the_test_kits_page_runs():
-    page = (ROOT / "docs/testing.md").read_text()
+    page = (ROOT / "docs/how-to/testing.md").read_text()
     exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), tests := {})
     assert len([test() for name, test in list(tests.items()) if name.startswith("test_")]) == 2
 

@@ -1,4 +1,4 @@
-"""Each entry of docs/runbook.md, rehearsed with the commands that it gives."""
+"""Each entry of docs/how-to/runbook.md, rehearsed with the commands that it gives."""
 
 import asyncio
 import json

@@ -23,7 +23,9 @@ new Parser().parse(require("fs").readFileSync(0, "utf8")).then(({document, diagn
 
 def test_the_readmes_diagram_is_current():
     diagram = f"```mermaid\n{mermaid(rulebooks())}\n```"
-    assert diagram in (ROOT / "README.md").read_text(), "paste in `saga flow --format mermaid`"
+    assert diagram in (ROOT / "docs/explanation/checkout.md").read_text(), (
+        "paste in `saga flow --format mermaid`"
+    )
 
 
 def test_the_diagram_shows_a_users_participants():

@@ -1,4 +1,4 @@
-"""A live stack of the first release is upgraded as docs/deploying.md says, and loses nothing."""
+"""A live stack of the first release is upgraded as the manual says, and loses nothing."""
 
 import asyncio
 import json
