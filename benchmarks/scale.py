@@ -27,7 +27,7 @@ from saga_ops.client import Client, Json
 from saga_ops.migrate import migrate
 from saga_runtime.postgres.database import Database
 from saga_runtime.settings import SERVICES, Environment, service_port
-from saga_testing.orders import EXAMPLE_ADDRESS
+from checkout.testing import EXAMPLE_ADDRESS
 
 _SEED_ORDERS = 1000
 _CLIENTS = 2000

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from benchmarks.peer_apps.providers import FRAUD_LIMIT_MINOR
-from saga_testing.orders import EXAMPLE_ADDRESS
+from checkout.testing import EXAMPLE_ADDRESS
 
 Json = dict[str, Any]
 

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Generic
 
-from events import Event
 from saga_runtime.decision import Available, Call, S
 from saga_runtime.engine.batch import Row
+from saga_runtime.facts import Fact
 from saga_runtime.rulebook import Rulebook
 from saga_testing.turn import Answer, take_turn
 
@@ -15,7 +15,7 @@ class Story(Generic[S]):
     _rules: Rulebook[S]
     _row: Row[S]
     _available: Available
-    effects: tuple[Event | Call, ...] = ()  # of the last message
+    effects: tuple[Fact | Call, ...] = ()  # of the last message
 
     @property
     def state(self) -> S:
@@ -31,7 +31,7 @@ class Story(Generic[S]):
         )
         return Story(self._rules, turn.row, self._available, turn.effects)
 
-    def then(self, *expected: Event | Call | type, **fields: object) -> "Story[S]":
+    def then(self, *expected: Fact | Call | type, **fields: object) -> "Story[S]":
         """Exactly these events, then this call, each as a value or a type; and these fields."""
         matches = len(expected) == len(self.effects) and all(
             wanted in (effect, type(effect))

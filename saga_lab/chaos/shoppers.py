@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from saga_cli.standin import single_use_card
 from saga_ops.client import Client, Json, Problem, WrongAnswerError
 from saga_runtime.errors import OutageError
-from saga_testing.orders import EXAMPLE_ADDRESS
+from checkout.testing import EXAMPLE_ADDRESS
 
 PLENTY = [f"plenty-{number}" for number in range(200)]
 SCARCE = "scarce"

@@ -9,7 +9,7 @@ from saga_lab.scenarios.stage import Stage, WrongOutcomeError
 from saga_ops.trace.log import Span, find_records
 from saga_runtime.kafka.clients import Kafka
 from saga_runtime.settings import SERVICES
-from saga_testing.orders import EXAMPLE_ADDRESS
+from checkout.testing import EXAMPLE_ADDRESS
 
 Service = Literal["order", "inventory", "payment", "shipping"]
 

@@ -11,7 +11,7 @@ from saga_lab.scenarios.stage import Stage
 from saga_ops.client import Client
 from saga_runtime.errors import UserError, describe
 from saga_runtime.settings import Environment
-from saga_testing.orders import EXAMPLE_ADDRESS
+from checkout.testing import EXAMPLE_ADDRESS
 
 SKU = "console-sample"  # its own, so that no real stock is touched
 PAYMENT_METHODS = ("pm_card_visa", "pm_card_declined", "pm_capture_fails", "pm_capture_slow")

@@ -4,7 +4,7 @@ import json
 import secrets
 
 from events import OrderCreated
-from saga_testing.orders import EXAMPLE_ADDRESS
+from checkout.testing import EXAMPLE_ADDRESS
 
 ADDRESS = EXAMPLE_ADDRESS
 

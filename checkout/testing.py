@@ -1,9 +1,10 @@
-"""An order to test with."""
+"""The checkout's additions to the test kit: an order, and stock for it."""
 
 from pydantic_core import to_json
 
 from events import OrderCreated
 
+STOCK = {"SKU-77": 100}
 EXAMPLE_ADDRESS = {
     "name": "Recipient",
     "line1": "1 Example Street",
