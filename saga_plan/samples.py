@@ -1,8 +1,8 @@
 """The orders that the plan is run on."""
 
+from checkout.testing import an_order
 from events import OrderApproved, OrderCreated
 from saga_plan.declared import Books, publishers
-from saga_testing import an_order
 
 
 def sample_orders(books: Books) -> list[OrderCreated]:

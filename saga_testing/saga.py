@@ -45,7 +45,9 @@ class Saga:
     Plain handlers do run, and `stock` is their counters. A saga's id is "A" unless it is given one.
     """
 
-    def __init__(self, *parts: Plan | Rulebook[Any], stock: Mapping[str, int] | None = None) -> None:
+    def __init__(
+        self, *parts: Plan | Rulebook[Any], stock: Mapping[str, int] | None = None
+    ) -> None:
         plans = [part for part in parts if isinstance(part, Plan)] or [default_plan()]
         if len(plans) > 1:
             raise TypeError("a Saga runs one plan")

@@ -5,10 +5,10 @@ import random
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
+from checkout.testing import EXAMPLE_ADDRESS
 from saga_cli.standin import single_use_card
 from saga_ops.client import Client, Json, Problem, WrongAnswerError
 from saga_runtime.errors import OutageError
-from checkout.testing import EXAMPLE_ADDRESS
 
 PLENTY = [f"plenty-{number}" for number in range(200)]
 SCARCE = "scarce"

@@ -5,11 +5,11 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from checkout.testing import EXAMPLE_ADDRESS
 from saga_lab.scenarios.stage import Stage, WrongOutcomeError
 from saga_ops.trace.log import Span, find_records
 from saga_runtime.kafka.clients import Kafka
 from saga_runtime.settings import SERVICES
-from checkout.testing import EXAMPLE_ADDRESS
 
 Service = Literal["order", "inventory", "payment", "shipping"]
 

@@ -5,13 +5,13 @@ import secrets
 from collections import deque
 from dataclasses import dataclass
 
+from checkout.testing import EXAMPLE_ADDRESS
 from saga_lab.scenarios.files import Scenario, load_scenarios
 from saga_lab.scenarios.runner import play, require_sandbox
 from saga_lab.scenarios.stage import Stage
 from saga_ops.client import Client
 from saga_runtime.errors import UserError, describe
 from saga_runtime.settings import Environment
-from checkout.testing import EXAMPLE_ADDRESS
 
 SKU = "console-sample"  # its own, so that no real stock is touched
 PAYMENT_METHODS = ("pm_card_visa", "pm_card_declined", "pm_capture_fails", "pm_capture_slow")

@@ -118,7 +118,7 @@ class Checkout:
             return f"with no booking for {which}"
         return self._differs(state, "items")
 
-    def _check_event(self, event: Event, part: Part) -> str | None:
+    def _check_event(self, event: object, part: Part) -> str | None:
         if isinstance(event, OrderCreated):
             return self._differs(event, *OrderCreated.model_fields)
         if isinstance(event, ShipmentDispatched) and _BY_HAND in part.ledger.corrections:

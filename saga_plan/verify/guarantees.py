@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from events import Event
 from saga_plan.verify.ledger import in_words
 from saga_plan.verify.parts import PLENTY, Fault, Move, Part, is_idle
 from saga_plan.verify.subject import Subject
 from saga_runtime.decision import Call, Refusal, Role
 from saga_runtime.engine.stored import through_storage
 from saga_runtime.errors import describe
+from saga_runtime.facts import Fact
 from saga_testing.turn import Turn, take_turn
 
 _DAY_S = 24 * 60 * 60
@@ -56,7 +56,7 @@ def check_storage(part: Part) -> str | None:
     return None
 
 
-def check_duplicate(part: Part, event: Event) -> str | None:
+def check_duplicate(part: Part, event: Fact) -> str | None:
     """Any event that a service has had may come again, even once its step has been pruned."""
     book, pruned = part.book, replace(part.row, steps=set(part.repeats))
     try:

@@ -11,12 +11,12 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from events import Event
 from saga_plan.verify.ledger import Keys, Ledger, keys_after
 from saga_plan.verify.subject import Subject
 from saga_runtime.decision import Available, Call, DeadlinePassed, Refusal, Role
 from saga_runtime.engine.batch import Row
 from saga_runtime.errors import describe
+from saga_runtime.facts import Fact
 from saga_runtime.resolutions import Abandon, MarkDone, Resolution, Retry
 from saga_runtime.rulebook import Rulebook
 from saga_testing.turn import Answer, Turn, take_turn
@@ -41,7 +41,7 @@ class Part:
     ledger: Ledger = field(default_factory=Ledger)
     heard: frozenset[int] = frozenset()  # the deliveries that it has had
     mishaps: int = 0
-    votes: frozenset[type[Event]] = frozenset()  # the approval or veto that it has published
+    votes: frozenset[type[Fact]] = frozenset()  # the approval or veto that it has published
     # From the first history that led here. Telling such histories apart would multiply the states.
     keys: Keys = field(default_factory=dict)
     present: int = 0  # the same for parts that differ only in their history
@@ -104,7 +104,7 @@ class Move:
 class Parts:
     def __init__(self, subject: Subject) -> None:
         self.subject = subject
-        self.deliveries: list[tuple[int, Event]] = []  # (index of the reader, event), by bit
+        self.deliveries: list[tuple[int, Fact]] = []  # (index of the reader, event), by bit
         self._parts: dict[object, Part] = {}
         self._presents: dict[object, int] = {}
         self._bits: dict[tuple[int, type, str], int] = {}
@@ -176,7 +176,7 @@ class Parts:
         move.after = self._one_of_its_kind(after)
         move.fault = self._fault(move)
         move.is_idle = (
-            isinstance(message, Event) and not message.wants_answer and is_idle(part.row, turn)
+            isinstance(message, Fact) and not message.wants_answer and is_idle(part.row, turn)
         )
         for event in turn.published:
             for reader, book in enumerate(self.subject.books):
@@ -214,7 +214,7 @@ class Parts:
         if move.message in self.subject.cancellations():
             return Fault.OTHER
         # For a guest, waiting for a timer or for a person may be the normal course.
-        is_normal = move.before.is_guest or isinstance(move.message, Event)
+        is_normal = move.before.is_guest or isinstance(move.message, Fact)
         return Fault.NONE if is_normal else Fault.OTHER
 
     def _one_of_its_kind(self, part: Part) -> Part:
@@ -223,7 +223,7 @@ class Parts:
         # Its other steps are left out: they only stop duplicates, which must have no effect anyway.
         return self._parts.setdefault((part.present, part.repeats, part.heard, part.mishaps), part)
 
-    def _bit(self, reader: int, event: Event) -> int:
+    def _bit(self, reader: int, event: Fact) -> int:
         key = reader, type(event), event.model_dump_json()
         if key not in self._bits:
             self._bits[key] = len(self.deliveries)

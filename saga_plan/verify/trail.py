@@ -7,17 +7,17 @@ from typing import NamedTuple
 from rich.table import Table
 from rich.text import Text
 
-from events import Event
 from saga_plan.verify.ledger import in_words
 from saga_plan.verify.parts import PLENTY, Move
 from saga_runtime.decision import DeadlinePassed
+from saga_runtime.facts import Fact
 from saga_runtime.resolutions import Resolution
 from saga_testing.turn import Answer
 
 
 class Loss(NamedTuple):
     reader: str
-    event: Event
+    event: Fact
 
 
 @dataclass
@@ -39,7 +39,7 @@ def _cells(step: Move | Loss) -> tuple[str, str, str]:
     if isinstance(step, Loss):
         return step.reader, f"{step.event.step} is lost", ""
     match step.message:
-        case Event() as event:
+        case Fact() as event:
             on = event.step
         case Answer():
             on = f"answer {step.trigger.__name__}"
@@ -52,5 +52,5 @@ def _cells(step: Move | Loss) -> tuple[str, str, str]:
             on = f"request {step.trigger.__name__}"
     if step.available and PLENTY not in step.available.values():
         on += f" ({in_words(step.available.items())} available)"
-    effects = (e.step if isinstance(e, Event) else f"{e}" for e in step.effects)
+    effects = (e.step if isinstance(e, Fact) else f"{e}" for e in step.effects)
     return step.before.book.service, on, ", ".join(effects)

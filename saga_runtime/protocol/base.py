@@ -120,7 +120,7 @@ class Member(Generic[R]):
             if terms or not implied:
                 if not row.is_open and routes.is_retired(terms) and not _undoes(message, row):
                     return Decision(row)
-                route = routes.of(terms)
+                route = routes.of(terms) if terms or isinstance(message, Fact) else routes.default
                 if service not in route.legs_of and service != route.plan.name:
                     return Decision(row)
                 turn = Turn(

@@ -124,6 +124,8 @@ class Routes:
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
         self._known: dict[tuple[object, ...] | None, Route] = {}
+        # For a request about a row with no terms: it is blank, or of the implied version.
+        self.default = self.of(None) if plan.version_for(None) else Route(plan)
 
     def of(self, terms: Terms | None) -> Route:
         """Raises for a version that this code lacks: a replica never guesses."""

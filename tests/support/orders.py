@@ -3,8 +3,8 @@
 import json
 import secrets
 
-from events import OrderCreated
 from checkout.testing import EXAMPLE_ADDRESS
+from events import OrderCreated
 
 ADDRESS = EXAMPLE_ADDRESS
 
