@@ -16,12 +16,12 @@ from typing import Any, NamedTuple, TypeVar
 
 from stripe import PaymentIntent, Refund
 
-from checkout.audit.checks import Findings
-from checkout.audit.report import Report
-from checkout.audit.snapshot import Record
 from payment_svc.state import UNDONE
 from payment_svc.stripe_amounts import stripe_amount
 from payment_svc.stripe_api import MissingError, RefusedError, StripeApi
+from saga_ops.audit.checks import Findings
+from saga_ops.audit.report import Report
+from saga_ops.plans import Record
 from saga_runtime.engine.health import backoff_s
 from saga_runtime.errors import OutageError, UserError
 from saga_runtime.postgres.database import Database

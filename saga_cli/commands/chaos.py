@@ -10,11 +10,11 @@ from typing import Annotated, NoReturn
 import typer
 from rich.table import Table
 
-from checkout.audit.report import Report
-from checkout.audit.summary import summary
 from saga_cli.console import console
 from saga_lab.chaos.run import Plan, Tally, run_chaos
 from saga_lab.stack import run_until_signalled
+from saga_ops.audit.report import Report
+from saga_ops.audit.summary import summary
 
 app = typer.Typer()
 

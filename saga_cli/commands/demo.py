@@ -5,13 +5,13 @@ from tempfile import TemporaryDirectory
 
 import typer
 
-from checkout.audit.report import run_audit
-from checkout.audit.summary import summary
 from saga_cli.console import console
 from saga_lab.scenarios.files import Scenario, Wanted, load_scenarios
 from saga_lab.scenarios.runner import play_all
 from saga_lab.scenarios.stage import Stage
 from saga_lab.stack import LocalStack, run_until_signalled
+from saga_ops.audit.report import run_audit
+from saga_ops.audit.summary import summary
 from saga_ops.client import Client
 from saga_runtime.settings import SERVICES
 

@@ -1,9 +1,9 @@
 """Holds the system's own records against the clients' and the providers'."""
 
-from checkout.audit.checks import Findings
-from checkout.audit.report import Report, run_audit
 from saga_cli.standin import Account, StandIn
 from saga_lab.chaos.shoppers import Receipt, Shoppers
+from saga_ops.audit.checks import Findings
+from saga_ops.audit.report import Report, run_audit
 from saga_ops.client import Client, Json
 from saga_runtime.settings import Environment
 

@@ -9,12 +9,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NoReturn
 
-from checkout.audit.report import Report
 from saga_cli.standin import StandIn
 from saga_lab.chaos.books import check_books
 from saga_lab.chaos.faults import PROVIDER_TIMEOUT_S, Fault, Victims, plan_faults
 from saga_lab.chaos.shoppers import PLENTY, SCARCE, Shoppers
 from saga_lab.stack import LocalStack
+from saga_ops.audit.report import Report
 from saga_ops.client import Client
 from saga_runtime.engine.tasks import together
 from saga_runtime.errors import OutageError

@@ -6,8 +6,8 @@ import json
 import pytest
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
-from checkout.audit.report import run_audit
 from outbox_relay.outbox import _REMOVE_AND_READ
+from saga_ops.audit.report import run_audit
 from saga_runtime import envelope
 from saga_runtime.kafka.claims import CLAIM_TYPE
 from saga_runtime.kafka.clients import Kafka

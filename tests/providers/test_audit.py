@@ -7,8 +7,8 @@ from dataclasses import replace
 import pytest
 
 from checkout.audit.provider import reconcile
-from checkout.audit.report import Report
 from saga_cli.standin import Fault, StandIn
+from saga_ops.audit.report import Report
 from tests.providers.adapters import PAYMENT, authorized, once
 from tests.providers.checkout import Checkout
 from tests.support.orders import body

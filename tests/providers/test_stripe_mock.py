@@ -11,10 +11,10 @@ import aiohttp
 import pytest
 
 from checkout.audit.provider import reconcile
-from checkout.audit.report import Report
 from saga_cli.standin import Fault, StandIn
 from saga_lab.stack import Process, free_port
 from saga_lab.stack.ports import LOOPBACK
+from saga_ops.audit.report import Report
 from tests.providers.adapters import PAYMENT, gateway_on, once
 from tests.providers.driver import BOOKED, CANCELLED, Driver
 from tests.support.system import deployed

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from checkout import SERVICES
-from checkout.audit.report import run_audit
 from saga_lab.stack import Fleet, free_port, provision
 from saga_lab.stack.local import fresh_settings
+from saga_ops.audit.report import run_audit
 from saga_ops.client import Client
 from saga_ops.migrate import migrate
 from saga_ops.trace.story import trace_order
@@ -122,7 +122,7 @@ class System:
             report = await run_audit(self.env)
             assert report.ok, report.breaches
             unsent = sum(backlog["unsent"] for backlog in report.backlog.values())
-            return not report.orders["in_flight"] and not unsent and report
+            return not report.sagas["in_flight"] and not unsent and report
 
         return await until(quiet, timeout_s)
 

@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from checkout.audit.report import run_audit
+from saga_ops.audit.report import run_audit
 from tests.support.orders import body
 from tests.support.system import deployed
 

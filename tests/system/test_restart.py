@@ -1,4 +1,4 @@
-from checkout.audit.report import run_audit
+from saga_ops.audit.report import run_audit
 from saga_ops.client import Client
 from saga_ops.trace.story import trace_order
 from saga_runtime.settings import read_env_file

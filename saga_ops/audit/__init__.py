@@ -1,0 +1,1 @@
+"""Checks the guarantees across the services' databases, read-only, while sagas flow."""
