@@ -4,7 +4,17 @@ from typing import Annotated
 
 import typer
 
+from saga_plan.participants import Package, find_all
+from saga_runtime.app import App, load_app
+from saga_runtime.settings import read_environment
+
 Participants = Annotated[
     list[str] | None,
-    typer.Argument(help="Import paths of your own participants, beside the four services."),
+    typer.Argument(help="Import paths of participants with hand-written rules, beside the app's."),
 ]
+
+
+def app_with(participants: list[str] | None) -> tuple[App, list[Package]]:
+    """The app, and those of `participants` that are not among its own services."""
+    app = load_app(read_environment())
+    return app, find_all(name for name in participants or () if name not in app.services)

@@ -1,68 +1,85 @@
-"""The plan as an AsyncAPI 3 document."""
+"""An app's plans as an AsyncAPI 3 document."""
 
-from importlib.metadata import version
+from collections.abc import Iterator
 from typing import Any
 
 from pydantic.json_schema import models_json_schema
 
-from events import Event
-from events.registry import EVENT_TYPES
-from saga_plan.declared import Books, mark, own_events, publishers, readers, steps
+from saga_plan.declared import Books, Step, books_of, facts_of, mark, mark_of, steps
 from saga_runtime import envelope
+from saga_runtime.app import App
 from saga_runtime.facts import Fact
 
 _CHANNEL = "#/channels/sagaEvents"
 _REQUIRED_HEADERS = [envelope.ID, envelope.TYPE, envelope.SOURCE, envelope.TIME, "ce_specversion"]
 
 
-def asyncapi(books: Books) -> dict[str, Any]:
-    known = EVENT_TYPES | own_events(books)
-    events = [e for e in known.values() if publishers(books, e) or readers(books, e)]
+def asyncapi(app: App, participants: Books = ()) -> dict[str, Any]:
+    facts = facts_of(books_of(app, participants))
+    marks = {kind: mark(kind) for kind in facts}
+    marks |= {step.fact: mark_of(step, plan) for plan in app.plans for step in plan.steps}
     _, schemas = models_json_schema(
-        [(event, "validation") for event in events], ref_template="#/components/schemas/{model}"
+        [(kind, "validation") for kind in facts], ref_template="#/components/schemas/{model}"
     )
+    keys = " or ".join(dict.fromkeys(map(_key, facts)))
     channel = {
         "address": "saga-events",
-        "description": "CloudEvents in binary mode, keyed by order id.",
-        "messages": {e.__name__: {"$ref": f"#/components/messages/{e.__name__}"} for e in events},
+        "description": f"CloudEvents in binary mode, keyed by {keys}.",
+        "messages": {k.__name__: {"$ref": f"#/components/messages/{k.__name__}"} for k in facts},
     }
     return {
         "asyncapi": "3.0.0",
-        "info": {"title": "Checkout saga", "version": version("saga-checkout")},
+        "info": {
+            "title": f"{app.module.rpartition('.')[2].capitalize()} saga",
+            "version": ".".join(str(plan.version) for plan in app.plans),
+        },
         "defaultContentType": "application/json",
         "channels": {"sagaEvents": channel},
-        "operations": _operations(books),
+        "operations": _operations([*_shares(app), *steps(participants)], marks),
         "components": {
-            "messages": {event.__name__: _message(event) for event in events},
+            "messages": {kind.__name__: _message(kind, marks[kind]) for kind in facts},
             "schemas": schemas["$defs"],
         },
     }
 
 
-def _operations(books: Books) -> dict[str, Any]:
+def _shares(app: App) -> Iterator[Step]:
+    """All that each service reads and publishes for each plan, as if it were one rule."""
+    for plan in app.plans:
+        for service in plan.services:
+            book = app.member(plan, service).rules
+            effects = dict.fromkeys(kind for rule in steps([book]) for kind in rule.effects)
+            yield Step(service, plan.name, tuple(book.rules), tuple(effects))
+
+
+def _operations(rules: list[Step], marks: dict[type[Fact], str | None]) -> dict[str, Any]:
     operations = {}
-    for step in steps(books):
-        marks = dict.fromkeys(filter(None, map(mark, (*step.triggers, *step.effects))))
-        for action, kinds in (("receive", step.triggers), ("send", step.effects)):
-            if names := [kind.__name__ for kind in kinds if issubclass(kind, Event)]:
-                operations[f"{step.service}.{step.rule}.{action}"] = {
+    for rule in rules:
+        for action, kinds in (("receive", rule.triggers), ("send", rule.effects)):
+            if facts := [kind for kind in kinds if issubclass(kind, Fact)]:
+                tags = dict.fromkeys([rule.service, *filter(None, map(marks.get, facts))])
+                operations[f"{rule.service}.{rule.rule}.{action}"] = {
                     "action": action,
                     "channel": {"$ref": _CHANNEL},
-                    "messages": [{"$ref": f"{_CHANNEL}/messages/{name}"} for name in names],
-                    "tags": [{"name": name} for name in dict.fromkeys([step.service, *marks])],
+                    "messages": [{"$ref": f"{_CHANNEL}/messages/{k.__name__}"} for k in facts],
+                    "tags": [{"name": name} for name in tags],
                 }
     return operations
 
 
-def _message(event: type[Fact]) -> dict[str, Any]:
+def _key(kind: type[Fact]) -> str:
+    return (kind.model_fields["saga_id"].alias or "saga_id").replace("_", " ")
+
+
+def _message(kind: type[Fact], tag: str | None) -> dict[str, Any]:
     names = [*_REQUIRED_HEADERS, envelope.CAUSATION_ID, envelope.TRACEPARENT]
     headers = {name: {"type": "string"} for name in names}
-    headers[envelope.TYPE]["const"] = event.__name__
+    headers[envelope.TYPE]["const"] = kind.__name__
     return {
-        "name": event.__name__,
-        "summary": event.__doc__,
+        "name": kind.__name__,
+        **({"summary": kind.__doc__} if kind.__doc__ else {}),
         "headers": {"type": "object", "properties": headers, "required": _REQUIRED_HEADERS},
-        "payload": {"$ref": f"#/components/schemas/{event.__name__}"},
-        "bindings": {"kafka": {"key": {"type": "string", "description": "The order id"}}},
-        "tags": [{"name": name} for name in filter(None, [mark(event)])],
+        "payload": {"$ref": f"#/components/schemas/{kind.__name__}"},
+        "bindings": {"kafka": {"key": {"type": "string", "description": f"The {_key(kind)}"}}},
+        "tags": [{"name": tag}] if tag else [],
     }

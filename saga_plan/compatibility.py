@@ -8,6 +8,15 @@ _PROSE = ("title", "description", "default", "$defs")
 _STRUCTURE = ("properties", "required", "items", "anyOf")
 
 
+class Finding(NamedTuple):
+    text: str
+    breaks: bool
+
+
+class Caveat(Finding):
+    """A change that is safe only if something holds which cannot be checked from the code."""
+
+
 class Difference(NamedTuple):
     path: str
     what: str

@@ -3,9 +3,11 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from events.registry import EVENT_TYPES
+from saga_runtime.app import App
 from saga_runtime.decision import Call, DeadlinePassed, Role
 from saga_runtime.facts import Fact, Undo
+from saga_runtime.protocol.plan import Plan
+from saga_runtime.protocol.steps import Step as PlanStep
 from saga_runtime.rulebook import Rulebook
 
 Books = Sequence[Rulebook[Any]]
@@ -16,6 +18,12 @@ class Step(NamedTuple):
     rule: str
     triggers: tuple[type, ...]
     effects: tuple[type, ...]
+
+
+def books_of(app: App, participants: Books = ()) -> list[Rulebook[Any]]:
+    """The rules that the app's plans compile to, and then the hand-written ones."""
+    members = (member for service in app.services for member in app.members(service))
+    return [*(member.rules for member in members), *participants]
 
 
 def steps(books: Books) -> Iterator[Step]:
@@ -33,14 +41,10 @@ def readers(books: Books, event: type[Fact]) -> list[str]:
     return [book.service for book in books if event in book.rules]
 
 
-def own_events(books: Books) -> dict[str, type[Fact]]:
-    """The events that these rules read or publish, other than those in the `events` package."""
+def facts_of(books: Books) -> list[type[Fact]]:
+    """Those that these rules read or publish."""
     kinds = (kind for step in steps(books) for kind in (*step.triggers, *step.effects))
-    return {
-        kind.__name__: kind
-        for kind in kinds
-        if issubclass(kind, Fact) and EVENT_TYPES.get(kind.__name__) is not kind
-    }
+    return list(dict.fromkeys(kind for kind in kinds if issubclass(kind, Fact)))
 
 
 def mark(kind: type) -> str | None:
@@ -52,6 +56,12 @@ def mark(kind: type) -> str | None:
     if issubclass(kind, Call) and kind.role in (Role.PIVOT, Role.IRREVERSIBLE):
         return str(kind.role.value)
     return None
+
+
+def mark_of(step: PlanStep, plan: Plan) -> str | None:
+    if step is plan.pivot:
+        return "pivot"
+    return "irreversible" if step in plan.steps_after_pivot and not step.undone else None
 
 
 def flaws(books: Books) -> Iterator[str]:

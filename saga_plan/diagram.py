@@ -1,19 +1,17 @@
-"""The plan as a Mermaid diagram.
+"""A plan as a graph of its facts, and as a Mermaid diagram."""
 
-Signatures alone would draw every answer to a repeated verdict too. So the edges come from running
-the rules: once with nothing wrong, and once for each single thing that can go wrong.
-"""
-
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import product
 from typing import NamedTuple
 
-from events import Event, OrderCancelled, Setback, StepSkipped
-from saga_plan.declared import Books, mark
-from saga_plan.samples import sample_orders
-from saga_runtime.decision import Call, Refusal, Role
-from saga_runtime.settings import SERVICES
-from saga_testing import Saga
-from saga_testing.turn import Answer
+from saga_plan.declared import Books, mark, mark_of, steps
+from saga_runtime.app import member_of
+from saga_runtime.decision import Call, DeadlinePassed
+from saga_runtime.facts import Fact, Setback
+from saga_runtime.protocol.owner import Owner
+from saga_runtime.protocol.plan import Plan
+from saga_runtime.protocol.route import Leg, Route, Routes
+from saga_runtime.protocol.rows import Cancel
 
 _STYLES = {
     "refusal": "fill:#fde2e1,stroke:#c0392b,color:#000",
@@ -21,93 +19,147 @@ _STYLES = {
     "pivot": "fill:#e5d9ff,stroke:#5b3cc4,stroke-width:3px,color:#000",
     "irreversible": "stroke-width:3px",
 }
-_SENDERS = {"Place": "POST /orders", "Cancel": "customer cancels", "DeadlinePassed": "⏱ deadline"}
 
 
 class Node(NamedTuple):
     service: str
     name: str
-    mark: str | None
+    mark: str | None = None  # refusal, compensation, pivot or irreversible
+    notes: tuple[str, ...] = ()
+    outside_cause: str | None = None  # set if it is no fact, but a request or a deadline
 
     def __str__(self) -> str:
         return f"{self.service}_{self.name}"
 
 
-def graph(books: Books) -> dict[tuple[Node, Node], bool]:
-    """Each (cause, effect), and whether it is on the happy path."""
-    edges: dict[tuple[Node, Node], bool] = {}
-    for number, saga in enumerate(_runs(books)):
-        for link in _links(saga):
-            edges.setdefault(link, number == 0)
-    return edges
+Edge = tuple[Node, Node]
 
 
-def mermaid(books: Books) -> str:
-    edges = graph(books)
-    nodes = dict.fromkeys(node for link in edges for node in link)
+def graph(plan: Plan, participants: Books = ()) -> dict[Edge, bool]:
+    """Each (cause, effect) of the latest version, and whether it is on the happy path."""
+    paths = [_Paths(route) for route in Routes(plan).every() if route.plan is plan]
+    edges = {edge: True for each in paths for edge in each.success()}
+    for edge in (edge for each in paths for edge in (*each.refusals(), *each.cancellation())):
+        edges.setdefault(edge, False)
+    drawn = {node.name: node for edge in edges for node in edge}
+    return edges | dict.fromkeys(_of_participants(plan, participants, drawn), False)
+
+
+def mermaid(plans: Sequence[Plan], participants: Books = ()) -> str:
+    edges = {edge: happy for plan in plans for edge, happy in graph(plan, participants).items()}
+    nodes = dict.fromkeys(node for edge in edges for node in edge)
     lines = ["flowchart TD", *map(_declaration, nodes)]
     lines += [f"{cause} {'==>' if happy else '-.->'} {to}" for (cause, to), happy in edges.items()]
     lines += [f"classDef {name} {style}" for name, style in _STYLES.items()]
     return "\n  ".join(lines)
 
 
-def _runs(books: Books) -> Iterator[Saga]:
-    extra = [book for book in books if book.service not in SERVICES]
-    calls = [call for book in books for call in book.calls.values()]
-    for order in sample_orders(books):
-        for stock in (None, dict[str, int]()):
-            (saga := Saga(*extra, stock=stock)).place(order)
-            yield saga
-        for call in calls:
-            for refusal in (outcome for outcome in call.outcomes if isinstance(outcome, Refusal)):
-                (saga := Saga(*extra)).answer(call, refusal)
-                saga.place(order)
-                yield saga
-        for pivot in (call for call in calls if call.role is Role.PIVOT):
-            for is_cancelled in (True, False):
-                (saga := Saga(*extra)).answer(pivot, after_s=order.timeout_s + 1)
-                saga.place(order)
-                if is_cancelled:
-                    saga.cancel()
-                saga.advance(order.timeout_s + 1)
-                yield saga
+class _Paths:
+    """The ways that a saga can go along one route."""
+
+    def __init__(self, route: Route) -> None:
+        self.route, self.plan = route, route.plan
+        self.opening = Node(self.plan.name, self.plan.opening.__name__)
+        self.confirmed = Node(self.plan.name, self.plan.facts.confirmed.__name__)
+        self.cancelled = Node(self.plan.name, self.plan.facts.cancelled.__name__, "compensation")
+        self.start, self.cancel, self.deadline = _outside_causes(self.plan)
+        self.before_verdict = [leg for leg in route.legs if not leg.is_after_pivot]
+
+    def success(self) -> Iterator[Edge]:
+        yield self.start, self.opening
+        for leg in self.before_verdict:
+            yield from product(self._triggers(leg), [self._done(leg)])
+        yield from product(map(self._done, self.route.deciding), [self.confirmed])
+        for leg in (leg for leg in self.route.legs if leg.is_after_pivot):
+            yield from product(self._triggers(leg), [self._done(leg)])
+
+    def refusals(self) -> Iterator[Edge]:
+        """A refusal undoes the steps beside it, and then each earlier stage in turn."""
+        by_service = (leg for legs in self.route.legs_of.values() for leg in legs)
+        for leg in (leg for leg in by_service if not leg.is_after_pivot):
+            causes = [Node(leg.step.service, leg.step.refused.__name__, "refusal")]
+            yield from product(self._triggers(leg), causes)
+            for stage in reversed(self.route.stages[: leg.stage + 1]):
+                if undos := _undos(each for each in stage if each is not leg):
+                    yield from product(causes, undos)
+                    causes = undos
+            yield from product(causes, [self.cancelled])
+
+    def cancellation(self) -> Iterator[Edge]:
+        """Drawn at its latest, when an undo that a later one replaces is no longer needed."""
+        first, pivot, request = self.cancelled, self.route.pivot, self.plan.facts.cancel_requested
+        if pivot and pivot.is_final and request:
+            first = Node(self.plan.name, request.__name__)
+            skipped = Node(pivot.step.service, pivot.step.skipped.__name__, "refusal")
+            yield from ((first, skipped), (skipped, self.cancelled))
+        yield self.cancel, first
+        replaced = {leg.step.replaces for leg in self.before_verdict}
+        standing = (leg for leg in self.before_verdict if leg.step.undone not in replaced)
+        yield from product([self.cancelled], _undos(standing))
+        yield self.deadline, first
+
+    def _triggers(self, leg: Leg) -> list[Node]:
+        known = (self.opening, self.confirmed, *map(self._done, self.route.legs))
+        return [node for node in known if node.name in (kind.__name__ for kind in leg.triggers)]
+
+    def _done(self, leg: Leg) -> Node:
+        step = leg.step
+        notes = ("signal",) * step.signal + ("optional",) * bool(step.when)
+        return Node(step.service, step.name, mark_of(step, self.plan), notes)
 
 
-def _links(saga: Saga) -> Iterator[tuple[Node, Node]]:
-    """An event that follows a provider's answer is drawn from what led to the call."""
-    nodes: dict[object, Node] = {}  # by event
-    open_calls: dict[str, tuple[Node, Call]] = {}  # by service
-    for _, service, _, effect, cause in saga.log:
-        if isinstance(effect, StepSkipped) or (isinstance(effect, Event) and effect.attempt):
-            continue
-        call = None
-        if isinstance(cause, Answer):
-            source, call = open_calls[service]
-        elif isinstance(cause, Event):
-            source = nodes[cause]
-        else:
-            source = Node(service, type(cause).__name__, None)
-        if isinstance(effect, Event):
-            nodes[effect] = node = Node(service, type(effect).__name__, _mark_of(effect, call))
-            yield source, node
-            continue
-        if call and effect.role is Role.UNDO:  # of a result that came after the cancellation
-            source = next((n for e, n in nodes.items() if isinstance(e, OrderCancelled)), source)
-        open_calls[service] = source, effect
-        if service not in SERVICES:  # its calls may be all that it does
-            yield source, Node(service, type(effect).__name__, mark(type(effect)))
+def _undos(legs: Iterable[Leg]) -> list[Node]:
+    steps = (leg.step for leg in legs)
+    return [Node(s.service, s.undone.__name__, "compensation") for s in steps if s.undone]
 
 
-def _mark_of(event: Event, call: Call | None) -> str | None:
-    if isinstance(event, Setback):
-        return mark(type(event)) or "refusal"
-    return mark(type(call)) if call else None
+def _outside_causes(plan: Plan) -> list[Node]:
+    owner = member_of(plan, plan.name)
+    assert isinstance(owner, Owner)
+    path = f"/sagas/{plan.name}" if owner.noun == Owner.noun else f"/{owner.noun}s"
+    labels = {
+        owner.start_request.__name__: f"POST {path}",
+        Cancel.__name__: f"{owner.cancelled_by.removeprefix('the ')} cancels",
+        DeadlinePassed.__name__: "⏱ deadline",
+    }
+    return [Node(plan.name, name, outside_cause=label) for name, label in labels.items()]
+
+
+def _of_participants(plan: Plan, participants: Books, drawn: dict[str, Node]) -> Iterator[Edge]:
+    """From the signatures of hand-written rules, and of the plan's rules for what they publish."""
+
+    def node(service: str, kind: type) -> Node:
+        refusal = "refusal" if issubclass(kind, Setback) else None
+        return Node(service, kind.__name__, mark(kind) or refusal)
+
+    rules = list(steps(participants))
+    own = {kind: node(rule.service, kind) for rule in rules for kind in rule.effects}
+    for rule in rules:
+        for trigger in rule.triggers:
+            answered = (
+                call
+                for call in own
+                if issubclass(call, Call) and own[call].service == rule.service
+                if trigger in map(type, call.outcomes)
+            )
+            if issubclass(trigger, Fact):
+                cause = drawn.get(trigger.__name__) or own.get(trigger)
+                causes = [cause] if cause else []
+            else:
+                causes = [own[call] for call in answered] or [node(rule.service, trigger)]
+            yield from product(causes, (node(rule.service, kind) for kind in rule.effects))
+    owners_rules = member_of(plan, plan.name).rules.rules
+    for rule in rules:
+        for kind in (kind for kind in rule.effects if kind in owners_rules):
+            effects = (drawn.get(effect.__name__) for effect in owners_rules[kind].effects)
+            yield from product([node(rule.service, kind)], filter(None, effects))
 
 
 def _declaration(node: Node) -> str:
-    if node.name in _SENDERS:
-        return f'{node}(["{_SENDERS[node.name]}"])'
-    note = f" · {node.mark}" if node.mark in ("pivot", "irreversible") else ""
+    if node.outside_cause:
+        return f'{node}(["{node.outside_cause}"])'
+    role = (node.mark,) if node.mark in ("pivot", "irreversible") else ()
+    caption = " · ".join((node.service, *role, *node.notes))
     name = f"↩ {node.name}" if node.mark == "compensation" else node.name
     style = f":::{node.mark}" if node.mark else ""
-    return f'{node}["{name}<br><small>{node.service}{note}</small>"]{style}'
+    return f'{node}["{name}<br><small>{caption}</small>"]{style}'

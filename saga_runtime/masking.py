@@ -27,7 +27,7 @@ def masked(annotation: Any, value: Any) -> Any:
         return MASK
     if isinstance(value, list):
         return [masked(annotation, item) for item in value]
-    models = [kind for kind in kinds if isinstance(kind, type) and issubclass(kind, BaseModel)]
+    models = _models(kinds)
     if not models:
         return value
     if not isinstance(value, dict):
@@ -36,6 +36,21 @@ def masked(annotation: Any, value: Any) -> Any:
         inner = Union[tuple(models)]  # type: ignore[valid-type]  # noqa: UP007
         return {key: masked(inner, item) for key, item in value.items()}
     return {name: masked(_field(models, name), item) for name, item in value.items()}
+
+
+def secret_paths(model: type[BaseModel], within: tuple[type, ...] = ()) -> list[str]:
+    """Its secret fields, such as `ship_to.name`."""
+    paths: list[str] = []
+    for name, field in model.model_fields.items():
+        kinds = list(_parts(field.rebuild_annotation()))
+        inner = (each for each in _models(kinds) if each not in (model, *within))
+        nested = (f"{name}.{path}" for m in inner for path in secret_paths(m, (model, *within)))
+        paths += [name] if IsSecret in kinds else nested
+    return list(dict.fromkeys(paths))
+
+
+def _models(kinds: list[Any]) -> list[type[BaseModel]]:
+    return [kind for kind in kinds if isinstance(kind, type) and issubclass(kind, BaseModel)]
 
 
 def _field(models: list[type[BaseModel]], name: str) -> Any:

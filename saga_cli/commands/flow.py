@@ -3,12 +3,11 @@ from typing import Annotated, Literal
 
 import typer
 
-from saga_cli.arguments import Participants
+from saga_cli.arguments import Participants, app_with
 from saga_cli.console import console
 from saga_plan.asyncapi import asyncapi
 from saga_plan.diagram import mermaid
-from saga_plan.participants import rulebooks
-from saga_plan.table import table
+from saga_plan.table import plan_table, rules_table
 
 app = typer.Typer()
 
@@ -18,9 +17,15 @@ def flow(
     participants: Participants = None,
     form: Annotated[Literal["table", "mermaid", "asyncapi"], typer.Option("--format")] = "table",
 ) -> None:
-    """Show the plan that the rules add up to."""
-    books = rulebooks(participants or [])
-    if form == "table":
-        console().print(table(books))
+    """Show each plan: its steps, who does them, and how they are undone."""
+    loaded, packages = app_with(participants)
+    books = [package.rules for package in packages]
+    if form == "mermaid":
+        print(mermaid(loaded.plans, books))
+    elif form == "asyncapi":
+        print(json.dumps(asyncapi(loaded, books), indent=2))
     else:
-        print(mermaid(books) if form == "mermaid" else json.dumps(asyncapi(books), indent=2))
+        for plan in loaded.plans:
+            console().print(plan_table(loaded, plan))
+        if books:
+            console().print(rules_table(books))

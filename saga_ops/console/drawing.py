@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
+from events.plan import checkout
 from events.registry import EVENT_TYPES
 from saga_ops.diagnosis.wording import duration
 from saga_ops.trace.story import TracedEvent
 from saga_ops.trace.timeline import key_facts
 from saga_plan.diagram import Node, graph
-from saga_plan.participants import rulebooks
 from saga_runtime.settings import SERVICES
 
 
@@ -103,7 +103,7 @@ def swim_lanes(events: Sequence[TracedEvent]) -> Drawing:
 
 @cache
 def _plan() -> dict[tuple[Node, Node], bool]:
-    return graph(rulebooks())
+    return graph(checkout)
 
 
 def _curve(x: float, y: float, to_x: float, to_y: float) -> str:

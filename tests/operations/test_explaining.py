@@ -5,14 +5,16 @@ import json
 
 import pytest
 
+from events.plan import checkout
 from saga_ops.diagnosis.owing import NEXT, debts
 from saga_ops.trace.log import find_records
 from saga_ops.trace.story import trace_order
-from saga_plan.diagram import _runs, graph
+from saga_plan.diagram import graph
 from saga_plan.participants import rulebooks
 from saga_runtime.postgres.database import Database
 from saga_runtime.settings import SERVICES
 from tests.support.orders import ADDRESS, body
+from tests.support.runs import checkout_runs
 from tests.support.system import database_away, until
 
 
@@ -166,12 +168,12 @@ async def test_it_says_that_no_event_is_parked_only_if_every_database_answered(s
 
 
 def test_what_comes_next_agrees_with_the_plan_that_the_rules_give():
-    edges = {(cause.name, to.name, to.service) for cause, to in graph(rulebooks())}
+    edges = {(cause.name, to.name, to.service) for cause, to in graph(checkout)}
     assert {(debt.after, debt.event, debt.service) for debt in NEXT} <= edges
 
 
 def test_a_debt_is_owed_exactly_until_the_saga_has_ended():
-    for saga in _runs(rulebooks()):
+    for saga in checkout_runs(rulebooks()):
         events = [h.effect for h in saga.log if hasattr(h.effect, "step") and not h.effect.attempt]
         for taken in range(1, len(events)):
             assert debts({event.step for event in events[:taken]}), events[:taken]

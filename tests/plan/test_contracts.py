@@ -3,18 +3,22 @@ import json
 import pytest
 from pydantic import Field, create_model
 
+from checkout.built_in_contracts import CONTRACTS
 from events import CourierUnavailable, Event, PaymentCaptured, Unwinding
 from events.registry import EVENT_TYPES
 from saga_plan import contracts
 from saga_plan.compatibility import differences
-from saga_plan.participants import rulebooks
+from saga_plan.declared import books_of
+from saga_runtime.app import app_in
 from saga_runtime.values import Natural, Text
 from tests.support.system import saga
+
+BOOKS = books_of(app_in("checkout"))
 
 
 def findings(base=Event, name="PaymentCaptured", **fields):
     changed = EVENT_TYPES | {name: create_model(name, __base__=base, **fields)}
-    return contracts.check(rulebooks(), types=changed)
+    return contracts.check(BOOKS, CONTRACTS._replace(types=changed))
 
 
 async def test_the_committed_contracts_are_todays():
@@ -23,7 +27,7 @@ async def test_the_committed_contracts_are_todays():
 
 
 def test_every_event_has_a_stored_sample():
-    lines = [line for f in contracts.FOLDER.glob("*.jsonl") for line in f.read_text().splitlines()]
+    lines = [line for f in CONTRACTS.folder.glob("*.jsonl") for line in f.read_text().splitlines()]
     assert {json.loads(line)["type"] for line in lines} == EVENT_TYPES.keys()
 
 
@@ -66,7 +70,7 @@ def test_a_change_inside_a_nested_value_is_found():
 
 def test_a_removed_event_fails():
     fewer = {name: kind for name, kind in EVENT_TYPES.items() if name != "StockReserved"}
-    found = contracts.check(rulebooks(), types=fewer)
+    found = contracts.check(BOOKS, CONTRACTS._replace(types=fewer))
     assert ("StockReserved is removed or renamed: it would break payment", True) in found
 
 

@@ -4,14 +4,17 @@ from pathlib import Path
 
 import pytest
 
+from checkout import checkout
 from saga_plan.asyncapi import asyncapi
 from saga_plan.diagram import mermaid
-from saga_plan.participants import find, rulebooks
+from saga_plan.participants import find
+from saga_runtime.app import app_in
 from saga_runtime.errors import UserError
 from tests.support.system import saga
 
 ROOT = Path(__file__).parents[2]
 EXAMPLES = ["examples.fraud_check", "examples.notification_svc"]
+BOOKS = [find(path).rules for path in EXAMPLES]
 PARSE = """
 const {Parser} = require("@asyncapi/parser");
 new Parser().parse(require("fs").readFileSync(0, "utf8")).then(({document, diagnostics}) =>
@@ -22,14 +25,14 @@ new Parser().parse(require("fs").readFileSync(0, "utf8")).then(({document, diagn
 
 
 def test_the_readmes_diagram_is_current():
-    diagram = f"```mermaid\n{mermaid(rulebooks())}\n```"
+    diagram = f"```mermaid\n{mermaid([checkout])}\n```"
     assert diagram in (ROOT / "docs/explanation/checkout.md").read_text(), (
         "paste in `saga flow --format mermaid`"
     )
 
 
 def test_the_diagram_shows_a_users_participants():
-    diagram = mermaid(rulebooks(EXAMPLES))
+    diagram = mermaid([checkout], BOOKS)
     assert "fraud_OrderRefused -.-> order_OrderCancelled" in diagram
     assert "order_OrderConfirmed -.-> notification_SendEmail" in diagram
 
@@ -52,7 +55,7 @@ def test_the_official_parser_accepts_the_asyncapi_document(pytestconfig):
         command, text = ["node", "-e", PARSE], json.dumps(document)
         return json.loads(subprocess.check_output(command, cwd=folder, input=text, text=True))
 
-    document = asyncapi(rulebooks(EXAMPLES))
+    document = asyncapi(app_in("checkout"), BOOKS)
     assert parse(document) == {"operations": len(document["operations"]), "errors": []}
     del document["components"]["messages"]["OrderCreated"]
     assert parse(document)["errors"]

@@ -7,6 +7,7 @@ import pytest
 from saga_plan.asyncapi import asyncapi
 from saga_plan.participants import rulebooks
 from saga_plan.verify.verdict import verify
+from saga_runtime.app import app_in
 from saga_testing import Saga, an_order, given
 from tests.support.system import saga
 
@@ -128,7 +129,7 @@ def test_the_kit_and_the_plan_know_its_own_event(tmp_path):
     [earned] = [each for each in whole.log if each.service == "loyalty"]
     assert earned.effect.points == 7
     given(rules).when(earned.cause).then(earned.effect)
-    assert "PointsEarned" in asyncapi([*rulebooks(), rules])["components"]["messages"]
+    assert "PointsEarned" in asyncapi(app_in("checkout"), [rules])["components"]["messages"]
 
 
 @pytest.mark.parametrize(
