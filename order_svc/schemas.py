@@ -13,9 +13,9 @@ from events.addresses import NewAddress
 from order_svc.card_numbers import holds_card_number
 from order_svc.state import Order, Place, Saga, Status
 from saga_runtime.settings import SERVICE_NAME, Settings
-from saga_runtime.values import MAX_INTEGER, Natural, SagaId
+from saga_runtime.values import MAX_INTEGER, Natural
 from saga_runtime.web.bodies import Body
-from saga_runtime.web.texts import RequiredText, not_blank
+from saga_runtime.web.texts import NewSagaId, RequiredText
 
 MAX_LINES = 5000
 # A card's hold lasts about seven days, and an order must not outlive it.
@@ -56,18 +56,12 @@ def _email(address: str) -> str:
     return address
 
 
-def _addressable(order_id: str) -> str:
-    if order_id in (".", ".."):
-        raise ValueError("cannot be part of a URL")
-    return order_id
-
-
 class NewLine(Body, Line):
     pass
 
 
 class NewOrder(Body):
-    order_id: Annotated[SagaId, AfterValidator(not_blank), AfterValidator(_addressable)]
+    order_id: NewSagaId
     items: list[NewLine] = Field(min_length=1, max_length=MAX_LINES)
     currency: Annotated[str, AfterValidator(_currency)]
     payment_method: Annotated[RequiredText, AfterValidator(_not_a_card)]

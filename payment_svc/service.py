@@ -2,19 +2,19 @@
 
 from functools import partial
 
-from payment_svc import api, storage
+from payment_svc import api
 from payment_svc.gateway import perform
-from payment_svc.rules import rules
 from payment_svc.sandbox import SandboxGateway
 from payment_svc.state import Payment
 from saga_runtime.calls import Provider
 from saga_runtime.participant import Participant
 from saga_runtime.providers.settings import is_chosen
+from saga_runtime.serving.building import build_service
 from saga_runtime.settings import Environment
 
 
 def build(env: Environment) -> Participant[Payment]:
-    service = Participant(env, rules, storage.TABLE, start="beginning", provider=_gateway(env))
+    service = build_service(env, "payment", provider=_gateway(env))
     api.add_routes(service)
     return service
 

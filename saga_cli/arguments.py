@@ -17,4 +17,4 @@ Participants = Annotated[
 def app_with(participants: list[str] | None) -> tuple[App, list[Package]]:
     """The app, and those of `participants` that are not among its own services."""
     app = load_app(read_environment())
-    return app, find_all(name for name in participants or () if name not in app.services)
+    return app, [each for each in find_all(participants or ()) if isinstance(each, Package)]

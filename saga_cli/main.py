@@ -1,15 +1,19 @@
 """The entry point. Only the command that runs is imported, which keeps start-up short."""
 
 import logging
+import os
 import sys
 from importlib import import_module
+from typing import Annotated
 
 import typer
 
+from saga_runtime.app import DEFAULT_APP, is_importable
 from saga_runtime.errors import OutageError, UserError
 
 # Each names a module in `saga_cli.commands` whose `app` holds the command of that name.
 COMMANDS = (
+    "new",
     "demo",
     "scenario",
     "up",
@@ -30,17 +34,51 @@ COMMANDS = (
     "verify",
     "contracts",
 )
+_CHECKOUTS_OWN = ("stock", "place")
 
 
 def main() -> None:
-    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-    app.callback(help="A checkout as a choreographed saga on Kafka and Postgres.")(lambda: None)
-    for name in [name for name in sys.argv[1:2] if name in COMMANDS] or COMMANDS:
-        app.add_typer(import_module(f"saga_cli.commands.{name}").app)
     # Commands report an outage themselves, once.
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
     try:
-        app(prog_name="saga")
+        _command_line(_command_in(sys.argv[1:]))(prog_name="saga")
     except (UserError, OutageError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2)
+
+
+def _command_in(arguments: list[str]) -> str | None:
+    if arguments and arguments[0].startswith("--app"):
+        arguments = arguments[1 if "=" in arguments[0] else 2 :]
+    return arguments[0] if arguments and arguments[0] in COMMANDS else None
+
+
+def _command_line(wanted: str | None) -> typer.Typer:
+    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    app.callback()(_choose_app)
+    for name in [wanted] if wanted else COMMANDS:
+        if not is_importable(f"saga_cli.commands.{name}"):
+            continue
+        try:
+            if name in _CHECKOUTS_OWN and not is_importable(DEFAULT_APP):
+                raise UserError(f"`saga {name}` is the checkout's, which is not installed")
+            app.add_typer(import_module(f"saga_cli.commands.{name}").app)
+        except UserError:
+            if wanted:  # otherwise the help only leaves it out
+                raise
+    return app
+
+
+def _choose_app(
+    app: Annotated[
+        str | None,
+        typer.Option(
+            metavar="MODULE",
+            help="The module with your plans. By default SAGA_APP, or the checkout.",
+        ),
+    ] = None,
+) -> None:
+    """Declare a saga once, then verify it, run it on Kafka and Postgres, and operate it."""
+    if app:  # in the environment, so that child processes inherit it
+        os.environ.pop("SAGA_APP_FILE", None)
+        os.environ["SAGA_APP"] = app

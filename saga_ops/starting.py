@@ -6,7 +6,7 @@ from typing import Any
 
 from outbox_relay.relay import Relay
 from saga_ops.deployment.providers import SANDBOX, adopt_provider, named_provider
-from saga_plan.participants import Package, find_all
+from saga_plan.participants import Package, Service, find_all
 from saga_runtime.engine.deployment import Membership, require_one_deployment
 from saga_runtime.engine.health import Pulse
 from saga_runtime.engine.process import Stages
@@ -20,25 +20,25 @@ from saga_runtime.settings import Environment
 
 
 async def start_services(env: Environment, names: Sequence[str], with_relays: bool) -> Stages:
-    packages = find_all(names)
+    packages = find_all(names, env)
     services: list[Participant[Any]] = [package.build(env) for package in packages]
     memberships = [service.membership for service in services]
     await _check_setup(env, packages, memberships)
     for service in services:
-        await _once_it_answers(service.name, service.store.require_table)
+        await _once_it_answers(service.name, service.require_tables)
     for membership in memberships:
         await _once_it_answers(membership.database.service, partial(_take_over, env, membership))
     return [
         [loop for service in services for loop in service.sources],
         [loop for service in services for loop in service.callers],
-        [service.writer for service in services],
+        [writer for service in services for writer in service.inbox.writers],
         [_embed_relay(service) for service in services if with_relays],
         memberships,
     ]
 
 
 async def start_relays(env: Environment, names: Sequence[str]) -> Stages:
-    packages, kafka = find_all(names), Kafka(env)
+    packages, kafka = find_all(names, env), Kafka(env)
     memberships = [Membership(Database(env, package.name), kafka) for package in packages]
     await _check_setup(env, packages, memberships)
     return [[Relay(membership, kafka) for membership in memberships], memberships]
@@ -46,19 +46,22 @@ async def start_relays(env: Environment, names: Sequence[str]) -> Stages:
 
 def _embed_relay(service: Participant[Any]) -> Relay:
     relay = Relay(service.membership, service.kafka)
-    service.writer.on_commit.append(relay.handover.on_commit)
+    for writer in service.inbox.writers:
+        writer.on_commit.append(relay.handover.on_commit)
     service.pulses.append(relay.pulse)
     return relay
 
 
 async def _check_setup(
-    env: Environment, packages: Sequence[Package], memberships: Sequence[Membership]
+    env: Environment, packages: Sequence[Service | Package], memberships: Sequence[Membership]
 ) -> None:
     """A wrong setting stops start-up. A database that is away is waited for; Kafka is not."""
     kafka = Kafka(env)
     for package in packages:
         database = Database(env, package.name)
-        await _once_it_answers(package.name, partial(require_migrated, database, package.path))
+        await _once_it_answers(
+            package.name, partial(require_migrated, database, package.migrations)
+        )
     kafka_answers = await _passes_if_kafka_answers(require_safe_topic(kafka))
     for membership in memberships:
         await _once_it_answers(membership.database.service, membership.load)
@@ -74,14 +77,14 @@ async def _passes_if_kafka_answers(check: Awaitable[None]) -> bool:
     except UserError:
         raise
     except OutageError:
-        return False  # orders are taken all the same, and wait in the outbox
+        return False  # sagas are started all the same, and wait in the outbox
     return True
 
 
 async def _take_over(env: Environment, membership: Membership) -> None:
     """From whatever ran the service before, perhaps with another provider."""
     if provider := named_provider(env, membership.database.service, default=SANDBOX):
-        await adopt_provider(membership.database, provider)
+        await adopt_provider(env, membership.database, provider)
         membership.provider = provider
     await membership.outwait_predecessors()
 

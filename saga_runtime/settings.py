@@ -4,12 +4,15 @@ import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from dotenv import dotenv_values
 from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationError, field_validator
 
 from saga_runtime.errors import UserError
+
+if TYPE_CHECKING:
+    from saga_runtime.app import App
 
 Environment = Mapping[str, str]
 Port = Annotated[int, Field(ge=1, le=65535)]
@@ -21,6 +24,7 @@ DEFAULT_PORTS = {
     "inventory": 8073,
     "shipping": 8074,
 }
+CONSOLE_PORT = 8070
 SERVICE_NAME = r"[a-z][a-z0-9_]{0,39}"
 SERVICES = ("order", "inventory", "payment", "shipping")
 
@@ -89,9 +93,10 @@ class DatabaseSettings(Settings):
 
 
 def services_in(env: Environment) -> list[str]:
-    """The four services, and any other that has a DSN."""
+    """The app's services, and any other that has a DSN."""
     matches = (re.fullmatch(r"SAGA_(\w+)_DSN(_FILE)?", name) for name in sorted(env) if env[name])
-    return list(dict.fromkeys([*SERVICES, *(match[1].lower() for match in matches if match)]))
+    others = (match[1].lower() for match in matches if match)
+    return list(dict.fromkeys([*_app(env).services, *others]))
 
 
 def require_service(env: Environment, service: str) -> None:
@@ -106,8 +111,24 @@ class EndpointSettings(Settings):
     url: str | None = Field(None, pattern=r"^https?://")
 
 
+def default_ports(env: Environment) -> dict[str, int]:
+    """The console's, those in a plan's `ports` hook, and the next free one for each other."""
+    app, ports = _app(env), {"console": CONSOLE_PORT}
+    for plan in app.plans:
+        ports |= getattr(app.tool(plan, "ports"), "PORTS", {})
+    for service in app.services:
+        ports.setdefault(service, max(ports.values()) + 1)
+    return ports
+
+
+def _app(env: Environment) -> "App":
+    from saga_runtime.app import load_app  # not at the top, as that module reads settings
+
+    return load_app(env)
+
+
 def service_port(env: Environment, service: str) -> int:
-    port = EndpointSettings.read(env, service).port or DEFAULT_PORTS.get(service)
+    port = EndpointSettings.read(env, service).port or default_ports(env).get(service)
     if port is None:
         raise UserError(f"SAGA_{service.upper()}_PORT is not set")
     return port

@@ -5,11 +5,11 @@ from functools import partial
 from saga_runtime.calls import Provider
 from saga_runtime.participant import Participant
 from saga_runtime.providers.settings import is_chosen
+from saga_runtime.serving.building import build_service
 from saga_runtime.settings import Environment, Settings
 from saga_runtime.values import Natural
 from shipping_svc import api, storage
 from shipping_svc.carrier import perform
-from shipping_svc.rules import rules
 from shipping_svc.sandbox import SandboxCarrier
 from shipping_svc.state import Shipment
 
@@ -20,11 +20,9 @@ class ShippingSettings(Settings):
 
 def build(env: Environment) -> Participant[Shipment]:
     capacity = ShippingSettings.read(env, "shipping").daily_capacity
-    service = Participant(
+    service = build_service(
         env,
-        rules,
-        storage.TABLE,
-        start="beginning",
+        "shipping",
         counters=None if capacity is None else storage.daily_slots(capacity),
         provider=_carrier(env),
     )

@@ -6,7 +6,7 @@ import typer
 from saga_ops import migrate as migration
 from saga_ops.deployment.binding import Change
 from saga_runtime.errors import UserError
-from saga_runtime.settings import SERVICES, read_environment
+from saga_runtime.settings import read_environment
 
 app = typer.Typer()
 
@@ -14,7 +14,8 @@ app = typer.Typer()
 @app.command()
 def migrate(
     services: Annotated[
-        list[str] | None, typer.Argument(help="Names or import paths. By default, the four.")
+        list[str] | None,
+        typer.Argument(help="Names or import paths. By default, all of the app's."),
     ] = None,
     rebind: Annotated[
         bool,
@@ -31,5 +32,5 @@ def migrate(
     if rebind and as_copy:
         raise UserError("give either --rebind or --as-copy")
     change = Change.REBIND if rebind else Change.COPY if as_copy else Change.NONE
-    done = asyncio.run(migration.migrate(read_environment(), services or SERVICES, change))
+    done = asyncio.run(migration.migrate(read_environment(), services or (), change))
     print("\n".join(done) or "up to date")

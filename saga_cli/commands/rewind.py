@@ -7,6 +7,7 @@ import typer
 from aiokafka.structs import OffsetAndMetadata
 
 from saga_ops.deployment.checking import require_own_databases
+from saga_runtime.app import load_app
 from saga_runtime.errors import UserError
 from saga_runtime.kafka.clients import TIMEOUT_S, Kafka, offset_at
 from saga_runtime.settings import Environment, read_environment, require_service
@@ -38,8 +39,9 @@ def rewind(
 
 async def _rewind(env: Environment, service: str, to: datetime) -> int:
     require_service(env, service)
-    if service in ("payment", "shipping"):
-        raise UserError(f"{service} would call its provider again for each order that it has lost")
+    calls = (call for each in load_app(env).members(service) for call in each.rules.calls.values())
+    if not all(call.in_transaction for call in calls):
+        raise UserError(f"{service} would call its provider again for each saga that it has lost")
     await require_own_databases(env)
     kafka = Kafka(env)
     group = kafka.group(service)

@@ -4,7 +4,7 @@ import typer
 
 from saga_ops.starting import start_services
 from saga_runtime.engine.process import run_process
-from saga_runtime.settings import SERVICES, read_environment
+from saga_runtime.settings import read_environment
 
 app = typer.Typer()
 
@@ -12,7 +12,7 @@ app = typer.Typer()
 @app.command()
 def run(
     services: Annotated[
-        list[str], typer.Argument(help=f"Any of: {' '.join(SERVICES)}, or import paths.")
+        list[str], typer.Argument(help="Services of the app, or participants' import paths.")
     ],
     relay: Annotated[bool, typer.Option(help="Run each service's relay in this process.")] = True,
 ) -> None:

@@ -90,7 +90,11 @@ class Fleet:
     ) -> ServiceProcess:
         """Returns once each service is ready. A further replica of one gets a free port."""
         arguments = ["run", *services, *([] if relay else ["--no-relay"])]
-        return await self._start(arguments, [package.name for package in find_all(services)], env)
+        return await self._start(
+            arguments,
+            [package.name for package in find_all(services, {**self.env, **(env or {})})],
+            env,
+        )
 
     async def relay(self, *services: str, env: Environment | None = None) -> ServiceProcess:
         """Returns at once, as a relay has no port on which to say that it is ready."""

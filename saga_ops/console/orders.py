@@ -1,18 +1,18 @@
 """Lists of orders. Each query walks one index, so none slows down as orders pile up."""
 
-from order_svc.paging import NEWEST_FIRST, OLDER, newest_first
 from saga_ops.diagnosis.evidence import Databases, Record
+from saga_runtime.postgres.paging import NEWEST_FIRST, newest_first, older
 
 PAGE = 50
 STATUSES = ["PENDING", "CONFIRMED", "CANCELLED"]
 
 _COLUMNS = """order_id, status, saga, amount_minor, currency, created_at, updated_at,
     unwinding ->> 'reason' AS reason"""
-NEWEST = newest_first(_COLUMNS)
+NEWEST = newest_first("orders", _COLUMNS)
 _RUNNING = f"""
     SELECT {_COLUMNS}
     FROM (SELECT * FROM orders WHERE deadline_at IS NOT NULL ORDER BY deadline_at) running
-    WHERE status = ANY($1) AND {OLDER} {NEWEST_FIRST}
+    WHERE status = ANY($1) AND {older("orders")} {NEWEST_FIRST}
 """
 _STARTING_WITH = f"""
     SELECT {_COLUMNS} FROM orders

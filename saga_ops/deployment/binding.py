@@ -18,6 +18,7 @@ from saga_ops.deployment.providers import (
     record_provider,
     require_provider,
 )
+from saga_runtime.app import load_app
 from saga_runtime.engine.deployment import (
     Binding,
     MismatchError,
@@ -85,8 +86,8 @@ class Binder:
         """Returns a line for each database that changed."""
         bindings = [self._as_intended(await read_binding(each)) for each in self.databases]
         ids = {each.service: each.deployment for each in bindings if each.topic}
-        if len(ids) < len(bindings) and (order := await self._order_binding()):
-            ids["order"] = order.deployment
+        if len(ids) < len(bindings) and (anchor := await self._anchor_binding()):
+            ids[anchor.service] = anchor.deployment
         require_one_deployment(ids)
         if deployment := next(iter(ids.values()), None):
             await self._keep_topic(deployment)
@@ -109,17 +110,22 @@ class Binder:
             binding.require_topic(self.kafka.topic, self.cluster_id)
         return binding
 
-    async def _order_binding(self) -> Binding | None:
-        """A service that is migrated alone joins the order database, if the settings name it."""
-        if self._includes_order or not has_dsn(self.env, "order"):
+    async def _anchor_binding(self) -> Binding | None:
+        """A service that is migrated alone joins the anchor's database, if the settings name it."""
+        if self._includes_anchor or not has_dsn(self.env, self._anchor):
             return None
-        if binding := await binding_if_any(self.env, "order"):
+        if binding := await binding_if_any(self.env, self._anchor):
             binding.require_topic(self.kafka.topic, self.cluster_id)
         return binding
 
     @property
-    def _includes_order(self) -> bool:
-        return any(database.service == "order" for database in self.databases)
+    def _anchor(self) -> str:
+        """The first plan's own service."""
+        return load_app(self.env).plans[0].name
+
+    @property
+    def _includes_anchor(self) -> bool:
+        return any(database.service == self._anchor for database in self.databases)
 
     async def _keep_topic(self, deployment: str) -> None:
         seen = await survey(self.kafka, deployment)
@@ -136,10 +142,11 @@ class Binder:
             await self._refuse_or_take_over(rival)
         elif seen.owner:
             return seen.owner
-        elif not seen.is_whole and not self._includes_order:  # a claim may lie further back
+        elif not seen.is_whole and not self._includes_anchor:  # a claim may lie further back
             raise MismatchError(
                 f"nothing shows which deployment the {first.service} database belongs to:"
-                " run `saga migrate order` first, and set SAGA_ORDER_DSN here"
+                f" run `saga migrate {self._anchor}` first, and set"
+                f" SAGA_{self._anchor.upper()}_DSN here"
             )
         seen = await claim(self.kafka, first.deployment, first.service, seen)
         if rival := await self._find_rival(seen, unbound):
@@ -175,7 +182,7 @@ class Binder:
         # A copy must not keep production's provider just because the settings name none.
         named = named_provider(self.env, service, SANDBOX if self.change is Change.COPY else None)
         async with database.session() as connection, connection.transaction():
-            before = await provider_so_far(connection, service)
+            before = await provider_so_far(self.env, connection, service)
             if self.change is Change.NONE and named and before:
                 named = named if is_same_provider(named, before) else None  # start-up decides
             await connection.execute(_BIND, deployment, self.kafka.topic, self.cluster_id)

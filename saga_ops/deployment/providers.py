@@ -1,39 +1,24 @@
-"""Which provider the payment and shipping databases belong to."""
+"""Which provider a database belongs to, for the services in a plan's `providers` hook."""
 
 from dataclasses import dataclass
 
-from payment_svc import state as payment
+from saga_runtime.app import load_app
 from saga_runtime.engine.deployment import MismatchError
 from saga_runtime.postgres.database import Connection, Database
 from saga_runtime.providers.settings import is_same_provider
 from saga_runtime.settings import Environment, setting
-from shipping_svc import state as shipment
 
 SANDBOX = "sandbox"
 
 
 @dataclass(frozen=True)
-class _Kind:
-    real: str
+class ProviderKind:
+    real: str  # the name of the one that is not the sandbox
     modes: dict[str, tuple[str, ...]]  # how each mode's API keys begin
     table: str
-    ended: frozenset[str]
+    ended: frozenset[str]  # the statuses in which a row needs its provider no more
 
 
-_KINDS = {
-    "payment": _Kind(
-        "stripe",
-        {"test": ("sk_test_", "rk_test_"), "live": ("sk_live_", "rk_live_")},
-        "payments",
-        payment.UNDONE | {payment.Status.CHARGED},
-    ),
-    "shipping": _Kind(
-        "easypost",
-        {"test": ("EZTK",), "live": ("EZAK",)},
-        "shipments",
-        shipment.UNDONE | {shipment.Status.DISPATCHED},
-    ),
-}
 _LAST_WAS_SANDBOX = """
     SELECT starts_with(reference, 'sandbox_') FROM {table}
     WHERE reference IS NOT NULL ORDER BY created_at DESC LIMIT 1
@@ -44,9 +29,16 @@ _COUNT_OPEN = """
 """
 
 
+def _kind_of(env: Environment, service: str) -> ProviderKind | None:
+    app = load_app(env)
+    hooks = (app.tool(plan, "providers") for plan in app.plans if service in plan.services)
+    kinds = (getattr(hook, "PROVIDERS", {}).get(service) for hook in hooks)
+    return next((kind for kind in kinds if isinstance(kind, ProviderKind)), None)
+
+
 def named_provider(env: Environment, service: str, default: str | None = None) -> str | None:
     """Such as "stripe live", or just "stripe" if no key shows the mode."""
-    if not (kind := _KINDS.get(service)):
+    if not (kind := _kind_of(env, service)):
         return None
     name = (setting(env, f"SAGA_{service.upper()}_PROVIDER") or "").lower()
     if name != kind.real:
@@ -65,10 +57,10 @@ def require_provider(service: str, bound: str | None, named: str | None) -> None
         )
 
 
-async def provider_so_far(connection: Connection, service: str) -> str | None:
+async def provider_so_far(env: Environment, connection: Connection, service: str) -> str | None:
     """The one on record, or else the one whose references are stored. It locks the record."""
     bound: str | None = await connection.fetchval("SELECT provider FROM saga_deployment FOR UPDATE")
-    if bound or not (kind := _KINDS.get(service)):
+    if bound or not (kind := _kind_of(env, service)):
         return bound
     was_sandbox = await connection.fetchval(_LAST_WAS_SANDBOX.format(table=kind.table))
     return None if was_sandbox is None else SANDBOX if was_sandbox else kind.real
@@ -87,15 +79,16 @@ async def record_provider(connection: Connection, before: str | None, named: str
     )
 
 
-async def adopt_provider(database: Database, named: str) -> None:
+async def adopt_provider(env: Environment, database: Database, named: str) -> None:
     """For a service that starts. It may leave the sandbox unasked, but nothing else."""
     service = database.service
     async with database.session() as connection, connection.transaction():
-        before = await provider_so_far(connection, service)
+        before = await provider_so_far(env, connection, service)
         if before != SANDBOX:
             require_provider(service, before, named)
         elif named != SANDBOX:
-            kind = _KINDS[service]
+            kind = _kind_of(env, service)
+            assert kind
             if running := await connection.fetchval(
                 _COUNT_OPEN.format(table=kind.table), kind.ended
             ):

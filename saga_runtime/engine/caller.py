@@ -38,7 +38,8 @@ _CLAIM = f"""
     WHERE order_id = ANY(ARRAY(
         SELECT order_id FROM (
             SELECT *, sum(size_bytes + {_CALL_BYTES}) OVER (ROWS UNBOUNDED PRECEDING) AS so_far
-            FROM (SELECT order_id, size_bytes FROM {{table}} WHERE call_due_at <= now()
+            FROM (SELECT order_id, size_bytes FROM {{table}}
+                  WHERE call_due_at <= now() AND {{is_runnable}}
                   ORDER BY call_due_at LIMIT {_CLAIM_LIMIT} FOR UPDATE SKIP LOCKED) due
         ) sized WHERE so_far <= $1))
     RETURNING order_id, row_to_json(t) AS state, call, call_fields, call_version, call_tries,
@@ -222,7 +223,9 @@ class Caller(Generic[S]):
             await self._fetch(_POSTPONE, json.dumps(next_tries), next_tries.keys())
 
     async def _fetch(self, sql: str, *args: object) -> list[asyncpg.Record]:
-        return await self._store.database.fetch(sql.format(table=self._store.table), *args)
+        store = self._store
+        sql = sql.format(table=store.table, is_runnable=store.is_runnable)
+        return await store.database.fetch(sql, *args)
 
 
 def _next_try(

@@ -20,7 +20,7 @@ _RETRY_FAILED_S = 30
 _IS_NEXT = """
     NOT EXISTS (SELECT FROM parked_events WHERE order_id = t.order_id AND resolved_at IS NULL)
     AND NOT EXISTS (SELECT FROM deferred_events WHERE order_id = t.order_id)
-    AND order_id NOT IN (SELECT unnest($1::text[]))
+    AND order_id NOT IN (SELECT unnest($1::text[])) AND {is_runnable}
 """
 _ANY_DUE = f"""
     SELECT now() FROM {{table}} t WHERE deadline_at <= now() AND {_IS_NEXT}
@@ -48,7 +48,7 @@ class Deadlines(Generic[S]):
     async def _check(self) -> None:
         store, now = self._store, time.monotonic()
         self._failed = {order_id: at for order_id, at in self._failed.items() if at > now}
-        any_due = _ANY_DUE.format(table=store.table)
+        any_due = _ANY_DUE.format(table=store.table, is_runnable=store.is_runnable)
         if noticed_at := await store.database.fetch_value(any_due, list(self._failed)):
             # The awaited event may be on the topic, unread, and lag must cancel nothing.
             await self._kafka.wait_until_read(store.rules.service, self.pulse.beat)
@@ -57,7 +57,7 @@ class Deadlines(Generic[S]):
         await asyncio.sleep(_CHECK_S)
 
     async def _fire(self, due_by: datetime) -> None:
-        sql = _DUE.format(table=self._store.table)
+        sql = _DUE.format(table=self._store.table, is_runnable=self._store.is_runnable)
         after = (datetime.min.replace(tzinfo=UTC), "")
         while due := await self._store.database.fetch(sql, list(self._failed), due_by, *after):
             await asyncio.gather(*(self._submit(Timeout(row[0], row[1])) for row in due))

@@ -1,19 +1,20 @@
-"""Retries the events whose write was blocked, each order's in the order that they came."""
+"""Retries the events that could not be applied yet, each saga's in the order that they came."""
 
 import asyncio
 from contextlib import suppress
-from typing import Generic, NoReturn
+from typing import Any, NoReturn
 
-from saga_runtime.decision import S
+from saga_runtime import envelope
 from saga_runtime.engine.batch import Batch
 from saga_runtime.engine.health import Pulse
+from saga_runtime.engine.inbox import Inbox
 from saga_runtime.engine.inputs import Delivery, Resumption
 from saga_runtime.engine.parking import Parked
 from saga_runtime.engine.queueing import MAX_BATCH
-from saga_runtime.engine.writer import Writer
 from saga_runtime.errors import BlockedError
 from saga_runtime.kafka.decoding import decode
-from saga_runtime.postgres.store import MAX_BATCH_BYTES, Store
+from saga_runtime.postgres.database import Database
+from saga_runtime.postgres.store import MAX_BATCH_BYTES
 
 _BUSY_S = 0.25
 _IDLE_S = 5  # only for events that another replica deferred, and then left behind
@@ -35,19 +36,17 @@ _ANY_LEFT = "SELECT true FROM deferred_events ORDER BY id LIMIT 1"
 _REMOVE = "DELETE FROM deferred_events WHERE id = ANY($1)"
 
 
-class DeferredEvents(Generic[S]):
-    def __init__(self, store: Store[S], writer: Writer[S]) -> None:
-        self.pulse = Pulse(store.rules.service, "deferred")
-        self._database = store.database
-        self._types = store.rules.events
-        self._writer = writer
+class DeferredEvents:
+    def __init__(self, database: Database, inbox: Inbox) -> None:
+        self.pulse = Pulse(database.service, "deferred")
+        self._database = database
+        self._inbox = inbox
         self._has_news = asyncio.Event()
-        writer.on_commit.append(self._notice)
 
     async def run(self) -> NoReturn:
         await self.pulse.keep_running(self._turn)
 
-    def _notice(self, batch: Batch[S]) -> None:
+    def on_commit(self, batch: Batch[Any]) -> None:
         if batch.deferred:
             self._has_news.set()
 
@@ -68,10 +67,16 @@ class DeferredEvents(Generic[S]):
 
     async def _resume(self, deferred: Parked) -> int | None:
         """Its id, unless it is still blocked."""
-        item = decode(deferred.record, self._types)
+        record, inbox = deferred.record, self._inbox
+        if inbox.held_back(record):
+            return None
+        name = (envelope.header(record.headers, envelope.TYPE) or b"").decode(errors="replace")
+        if name not in inbox.types:  # it was kept for newer code, which has no use for it either
+            return deferred.id
+        item = decode(record, inbox.types)
         if isinstance(item, Delivery):
             item = Resumption(item.order_id, item.message, item.record, item.traceparent)
         with suppress(BlockedError):
-            await self._writer.resume(item)
+            await inbox.writer_for(record).resume(item)
             return deferred.id
         return None

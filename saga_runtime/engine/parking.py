@@ -1,20 +1,18 @@
-"""Takes parked events off the shelf again, each order's in the order that they came."""
+"""Retries or discards parked events, each saga's in the order that they came."""
 
 import json
 from dataclasses import dataclass
-from typing import Generic
 
 import asyncpg
 
-from saga_runtime.decision import S
 from saga_runtime.engine.batch import BEHIND_PARKED
 from saga_runtime.engine.deployment import read_binding
+from saga_runtime.engine.inbox import Inbox
 from saga_runtime.engine.inputs import Action, Parking, RawRecord, Replay
-from saga_runtime.engine.writer import Writer
 from saga_runtime.envelope import is_foreign
 from saga_runtime.errors import OutageError, RefusedError, describe
 from saga_runtime.kafka.decoding import decode
-from saga_runtime.postgres.store import Store
+from saga_runtime.postgres.database import Database
 
 _WAITING = "SELECT * FROM parked_events WHERE resolved_at IS NULL"
 _FIND = f"{_WAITING} AND id = $1"
@@ -57,11 +55,10 @@ class Parked:
         return cls(row["id"], row["order_id"], row["cause"], record)
 
 
-class ParkedEvents(Generic[S]):
-    def __init__(self, store: Store[S], writer: Writer[S]) -> None:
-        self._database = store.database
-        self._types = store.rules.events
-        self._writer = writer
+class ParkedEvents:
+    def __init__(self, database: Database, inbox: Inbox) -> None:
+        self._database = database
+        self._inbox = inbox
 
     async def next_in_line(self, parked_id: int) -> Parked | None:
         """None if it is not parked. Refused if an earlier event of its order still is."""
@@ -72,7 +69,7 @@ class ParkedEvents(Generic[S]):
         return parked
 
     def as_input(self, parked: Parked) -> Replay:
-        decoded = decode(parked.record, self._types)
+        decoded = decode(parked.record, self._inbox.types)
         if isinstance(decoded, Parking):
             raise RefusedError(f"it still cannot be read: {decoded.cause}")
         return Replay(decoded.order_id, decoded.message, decoded.record, decoded.traceparent)
@@ -84,7 +81,7 @@ class ParkedEvents(Generic[S]):
         if is_foreign(parked.record.headers, deployment.encode()):  # 0.1.0 parks those too
             raise RefusedError("it is another deployment's event: discard it")
         try:
-            await self._writer.submit(replay)
+            await self._inbox.writer_for(replay.record).submit(replay)
         except OutageError:
             raise
         except Exception as fault:

@@ -1,11 +1,10 @@
 """Chores that no order waits for."""
 
 import asyncio
-from typing import Generic, NoReturn
+from typing import NoReturn
 
 from pydantic import Field
 
-from saga_runtime.decision import S
 from saga_runtime.engine.health import Pulse
 from saga_runtime.engine.parking import ParkedEvents
 from saga_runtime.postgres.database import Database
@@ -30,8 +29,8 @@ class UpkeepSettings(Settings):
     step_log_days: float = Field(7, ge=0, le=36_500)
 
 
-class Upkeep(Generic[S]):
-    def __init__(self, env: Environment, database: Database, parked: ParkedEvents[S]) -> None:
+class Upkeep:
+    def __init__(self, env: Environment, database: Database, parked: ParkedEvents) -> None:
         self.pulse = Pulse(database.service, "upkeep")
         self._keep_days = UpkeepSettings.read(env).step_log_days
         self._database = database

@@ -47,7 +47,7 @@ class Writer(Generic[S]):
         service = store.rules.service
         self.pulse = Pulse(service, "writer")
         self.on_commit: list[Callable[[Batch[S]], None]] = []
-        self._store = store
+        self.store = store
         self._tracer = tracer_for(service)
         self._cache = RowCache[S]()
         self._locks = Locks(store)
@@ -142,7 +142,7 @@ class Writer(Generic[S]):
         spans: list[Any] = []
         rows, available, has_history = await self._load(items, may_assume)
         trace = partial(self._tracer.turn, spans) if self._tracer else None
-        batch = Batch(self._store.rules, rows, available, trace)
+        batch = Batch(self.store.rules, rows, available, trace)
         batch.has_history = has_history
         for item in items:
             batch.apply(item)
@@ -159,7 +159,7 @@ class Writer(Generic[S]):
         self, items: list[Input | Parking], may_assume: bool
     ) -> tuple[dict[str, Row[S]], dict[str, int], bool]:
         """The items' rows and counters, and whether any stored row had to be read."""
-        rules = self._store.rules
+        rules = self.store.rules
         rows: dict[str, Row[S]] = {}
         unread: set[str] = set()
         counter_keys: set[str] = set()
@@ -174,14 +174,14 @@ class Writer(Generic[S]):
             elif row is None or not _can_use_cached(item, row):
                 unread.add(item.order_id)
             counter_keys.update(rules.counters_for(item.message))
-        fresh, available = await self._store.read(unread, counter_keys)
+        fresh, available = await self.store.read(unread, counter_keys)
         return rows | fresh, available, any(row.version for row in fresh.values())
 
     async def _write(self, batch: Batch[S]) -> None:
         if order_ids := await self._locks.still_blocked(batch):
-            raise _WriteBlockedError(order_ids, self._store.database.lock_wait)
+            raise _WriteBlockedError(order_ids, self.store.database.lock_wait)
         try:
-            await self._store.write(batch)
+            await self.store.write(batch)
         except BlockedError as error:
             raise _WriteBlockedError(await self._locks.blocked(batch), str(error)) from None
 

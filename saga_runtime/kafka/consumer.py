@@ -5,18 +5,18 @@ import time
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from datetime import datetime
-from typing import Generic, NoReturn
+from typing import Any, NoReturn
 
 from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition
 from aiokafka.errors import CommitFailedError, IllegalStateError, KafkaError, OffsetOutOfRangeError
 
-from saga_runtime.decision import S
+from saga_runtime.engine.batch import Batch
 from saga_runtime.engine.deployment import Membership
 from saga_runtime.engine.health import STALLED_AFTER_S, Pulse, backoff_s
+from saga_runtime.engine.inbox import Inbox
 from saga_runtime.engine.inputs import Delivery, Parking, RawRecord
 from saga_runtime.engine.metrics import Metrics
 from saga_runtime.engine.tasks import together
-from saga_runtime.engine.writer import Writer
 from saga_runtime.envelope import is_foreign
 from saga_runtime.facts import Fact
 from saga_runtime.kafka.claims import CLAIM_TYPE
@@ -25,7 +25,6 @@ from saga_runtime.kafka.decoding import decode
 from saga_runtime.kafka.fetching import Chunk, leaders, shared_fetches
 from saga_runtime.kafka.gaps import Gap
 from saga_runtime.kafka.records import flaw_in
-from saga_runtime.rulebook import Rulebook
 
 _COMMIT_EVERY_S = 0.5
 _PROBE_EVERY_S = 3
@@ -40,23 +39,22 @@ _GROUP_OPTIONS = {
 }
 
 
-class Consumer(Generic[S]):
+class Consumer:
     """aiokafka's consumer keeps the membership and the offsets; `fetching` does the reading."""
 
     def __init__(
         self,
-        rules: Rulebook[S],
-        writer: Writer[S],
+        service: str,
+        inbox: Inbox,
         kafka: Kafka,
         membership: Membership,
         metrics: Metrics,
         start_time: Callable[[], Awaitable[datetime | None]],
     ) -> None:
-        self.pulse = Pulse(rules.service, "consumer")
-        self._rules = rules
-        self._wanted = {name.encode() for name in rules.events}
+        self.pulse = Pulse(service, "consumer")
+        self._service = service
         self._known = {kind.__name__.encode() for kind in _subclasses(Fact)}
-        self._writer = writer
+        self._inbox = inbox
         self._kafka = kafka
         self._membership = membership
         self._metrics = metrics
@@ -68,12 +66,14 @@ class Consumer(Generic[S]):
         self._assigned = asyncio.Event()
         self._read_at = 0.0
         self._warn_at = 0.0
+        self._deliveries = 0
 
     async def run(self) -> NoReturn:
+        self._wanted = {name.encode() for name in self._inbox.types}
         await self.pulse.keep_running(self._consume)
 
     async def _consume(self) -> None:
-        group = self._kafka.group(self._rules.service)
+        group = self._kafka.group(self._service)
         self._assigned.clear()
         await self._membership.require_topic()
         async with self._kafka.consumer(group_id=group, **_GROUP_OPTIONS) as consumer:
@@ -100,7 +100,8 @@ class Consumer(Generic[S]):
             self._assigned.clear()
             # Another replica may have had these partitions in the meantime.
             self._applied, self._committed = {}, {}
-            self._writer.forget_rows()
+            for writer in self._inbox.writers:
+                writer.forget_rows()
             await together(self._read(consumer), self._assigned.wait())
 
     async def _read(self, consumer: AIOKafkaConsumer) -> NoReturn:
@@ -139,12 +140,24 @@ class Consumer(Generic[S]):
             chunks = await self._fetches.read(consumer, leader, positions, of_all)
             if items := self._decode(chunks):
                 await self._membership.confirm()
-                await self._writer.deliver(items)
+                await self._deliver(items)
                 oldest_ms = min(chunk.records[0].timestamp for _, chunk in chunks if chunk.records)
                 self._metrics.step_seconds.observe(max(0, time.time() - oldest_ms / 1000))
             for partition, chunk in chunks:
                 self._metrics.count_read(partition.partition, len(chunk.records))
                 self._applied[partition] = chunk.next_offset
+            self._read_at = time.monotonic()
+
+    async def _deliver(self, items: list[Delivery | Parking]) -> None:
+        self._deliveries += 1
+        try:
+            await self._inbox.deliver(items)
+        finally:
+            self._deliveries -= 1
+
+    def on_commit(self, _: Batch[Any]) -> None:
+        """With slow handlers one fetch takes many commits, and each of them is progress."""
+        if self._deliveries:
             self._read_at = time.monotonic()
 
     async def _stand_by(self) -> NoReturn:
@@ -161,7 +174,7 @@ class Consumer(Generic[S]):
         consumer._subscription._fetch_count = 0
         oldest = (await consumer.beginning_offsets([partition]))[partition]
         gap = Gap(partition.topic, partition.partition, wanted, oldest)
-        await self._writer.deliver([gap.parking()])
+        await self._inbox.deliver([gap.parking()])
         self._metrics.missed.inc(gap.missed)
         self._applied[partition] = oldest
 
@@ -169,22 +182,27 @@ class Consumer(Generic[S]):
         items = []
         skipped = unknown = foreign = 0
         deployment = self._membership.deployment.encode()
+        reason_to_wait = self._inbox.versions.reason_to_wait
         for (topic, partition), chunk in chunks:
             for name, got in zip(chunk.types, chunk.records, strict=True):
-                if name and name not in self._wanted:
+                is_unwanted = name and name not in self._wanted
+                if is_unwanted and not reason_to_wait(got.value):
                     if name in self._known:
                         skipped += 1
                     elif name != CLAIM_TYPE:
                         unknown += 1
                 elif is_foreign(got.headers, deployment):
                     foreign += 1
-                elif item := chunk.decoded.get(got.offset):
-                    items.append(item)
+                elif not is_unwanted and (item := chunk.decoded.get(got.offset)):
+                    items.append(item)  # another service in this process has decoded it
                 else:
                     raw = RawRecord(topic, partition, got.offset, got.key, got.value, got.headers)
                     flaw = flaw_in(got)
-                    item = Parking(None, raw, flaw) if flaw else decode(raw, self._rules.events)
-                    items.append(chunk.decoded.setdefault(got.offset, item))
+                    item = Parking(None, raw, flaw) if flaw else decode(raw, self._inbox.types)
+                    if isinstance(item, Parking):
+                        items.append(self._inbox.held_back(raw) or item)
+                    else:
+                        items.append(chunk.decoded.setdefault(got.offset, item))
         if skipped:
             self._metrics.skipped.inc(skipped)
         if unknown:

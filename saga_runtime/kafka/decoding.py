@@ -28,7 +28,7 @@ def decode(record: RawRecord, types: Mapping[str, type[Fact]]) -> Delivery | Par
         event = types[name].model_validate_json(record.value or b"")
     except ValidationError as error:
         cause = printable(f"invalid {name}: {list_faults(error)}")
-        return Parking(_keyed_order(record), record, cause)
+        return Parking(keyed_saga(record), record, cause)
     if record.key != event.saga_id.encode():
         return Parking(None, record, f"the key of this {name} is not its {_key_of(event)}")
     traceparent = envelope.header(record.headers, envelope.TRACEPARENT)
@@ -37,7 +37,7 @@ def decode(record: RawRecord, types: Mapping[str, type[Fact]]) -> Delivery | Par
     return Delivery(event.saga_id, event, record, valid_traceparent(traceparent.decode("latin-1")))
 
 
-def _keyed_order(record: RawRecord) -> str | None:
+def keyed_saga(record: RawRecord) -> str | None:
     return record.key.decode() if record.key and is_saga_id(record.key) else None
 
 

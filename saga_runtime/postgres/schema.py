@@ -1,13 +1,16 @@
 """Forward-only migrations: the numbered SQL files in a package's `migrations` folder."""
 
 import asyncio
+from collections.abc import Mapping
+from dataclasses import dataclass
 from importlib.resources import files
+from importlib.resources.abc import Traversable
+from typing import Self
 
 import asyncpg
 
 from saga_runtime.errors import UserError, describe
 from saga_runtime.postgres.database import TIMEOUT_S, Connection, Database
-from saga_runtime.settings import SERVICES
 
 _LOCK = 0x5A6A  # any constant: it makes two migrations at once take turns
 _SCRIPT_FAULTS = (
@@ -17,15 +20,39 @@ _SCRIPT_FAULTS = (
 )
 
 
-async def migrate(database: Database, package: str) -> list[str]:
-    """Applies, in one transaction, what the runtime and `package` have pending; returns which."""
+@dataclass(frozen=True)
+class Migrations:
+    """One service's, which follow the runtime's own."""
+
+    scripts: Mapping[str, str]  # SQL in the order to apply it, by "owner/name"
+    owners: frozenset[str]  # a database with any other owner's scripts is another service's
+    command: str = "saga migrate"
+
+    @classmethod
+    def of_package(cls, package: str) -> Self:
+        if not (folder := files(package) / "migrations").is_dir():
+            raise UserError(f"{package} has no `migrations` folder")
+        return cls(scripts_in(folder, package), frozenset({package}), f"saga migrate {package}")
+
+
+def scripts_in(folder: Traversable, owner: str) -> dict[str, str]:
+    found = sorted(folder.iterdir(), key=lambda file: file.name) if folder.is_dir() else []
+    return {
+        f"{owner}/{script.name}": script.read_text(encoding="utf-8")
+        for script in found
+        if script.name.endswith(".sql")
+    }
+
+
+async def migrate(database: Database, migrations: Migrations) -> list[str]:
+    """Applies, in one transaction, all that is pending; returns which."""
     async with database.session() as connection, connection.transaction(isolation="read_committed"):
         await connection.execute("SELECT pg_advisory_xact_lock($1)", _LOCK)
         await connection.execute(
             "CREATE TABLE IF NOT EXISTS saga_migrations"
             " (name text PRIMARY KEY, applied_at timestamptz NOT NULL DEFAULT now())"
         )
-        pending = await _pending(connection, database, package)
+        pending = await _pending(connection, database, migrations)
         for name, sql in pending.items():
             try:
                 await connection.execute(sql)
@@ -35,31 +62,27 @@ async def migrate(database: Database, package: str) -> list[str]:
     return list(pending)
 
 
-async def require_migrated(database: Database, package: str) -> None:
+async def require_migrated(database: Database, migrations: Migrations) -> None:
     """A newer schema passes, so that old and new replicas can overlap in an upgrade."""
     async with database.session() as connection, asyncio.timeout(TIMEOUT_S):
-        if pending := await _pending(connection, database, package):
-            command = "saga migrate" + ("" if database.service in SERVICES else f" {package}")
+        if pending := await _pending(connection, database, migrations):
             raise UserError(
-                f"the {database.service} database lacks {', '.join(pending)}: run `{command}`"
+                f"the {database.service} database lacks {', '.join(pending)}:"
+                f" run `{migrations.command}`"
             )
 
 
-async def _pending(connection: Connection, database: Database, package: str) -> dict[str, str]:
-    if not (files(package) / "migrations").is_dir():
-        raise UserError(f"{package} has no `migrations` folder")
+async def _pending(
+    connection: Connection, database: Database, migrations: Migrations
+) -> dict[str, str]:
     applied: set[str] = set()
     if await connection.fetchval("SELECT to_regclass('saga_migrations')"):
         applied = {row[0] for row in await connection.fetch("SELECT name FROM saga_migrations")}
-    owners = ("saga_runtime", package)
+    owners = ("saga_runtime", *migrations.owners)
     if others := {name.partition("/")[0] for name in applied}.difference(owners):
         raise UserError(
             f"SAGA_{database.service.upper()}_DSN names the database of {min(others)}:"
             " each service needs its own"
         )
-    return {
-        name: script.read_text(encoding="utf-8")
-        for owner in owners
-        for script in sorted((files(owner) / "migrations").iterdir(), key=lambda file: file.name)
-        if script.name.endswith(".sql") and (name := f"{owner}/{script.name}") not in applied
-    }
+    scripts = {**Migrations.of_package("saga_runtime").scripts, **migrations.scripts}
+    return {name: sql for name, sql in scripts.items() if name not in applied}

@@ -12,13 +12,17 @@ from saga_runtime.decision import S
 from saga_runtime.engine.batch import Batch, Change, Row
 from saga_runtime.engine.inputs import Parking
 from saga_runtime.engine.stored import own_fields, parse_call, parse_state
+from saga_runtime.engine.versions import runnable_rows, stranding_error
 from saga_runtime.errors import describe
 from saga_runtime.postgres.database import Database
+from saga_runtime.protocol.plan import Plan
 from saga_runtime.rulebook import Rulebook
 
 # How long a replica has to itself for a call. It renews this while the call is in flight.
 CALL_LEASE_S = 5
 MAX_BATCH_BYTES = 4_000_000
+# Each has an index that holds nothing else.
+_SIGNS_OF_RUNNING = [f"{name} IS NOT NULL" for name in ("deadline_at", "call_due_at", "escalation")]
 
 
 def _unnest_lines(columns: int) -> str:
@@ -89,18 +93,41 @@ class ConflictError(Exception):
 
 class Store(Generic[S]):
     def __init__(
-        self, database: Database, rules: Rulebook[S], table: str, counters: Counters | None
+        self,
+        database: Database,
+        rules: Rulebook[S],
+        table: str,
+        counters: Counters | None,
+        plan: Plan | None = None,
     ) -> None:
         self.database = database
         self.rules = rules
         self.table = table
         self.counters = counters
+        self.plan = plan  # that the rules were compiled from
+        self.is_runnable = runnable_rows(plan)
         self._read_rows = _READ_ROWS.format(table=table)
         self._insert, self._update = _row_statements(table, [f.name for f in fields(rules.state)])
 
     async def require_table(self) -> None:
         """Raises unless it has a column for each field of the state."""
         await self.database.fetch(self._insert.format("$1"), "{}")
+
+    async def require_versions(self) -> None:
+        """Raises if a running saga began under a version of the plan that this code lacks."""
+        if not self.plan:
+            return
+        has_flag = any(field.name == "is_running" for field in fields(self.rules.state))
+        signs = ["is_running"] if has_flag else _SIGNS_OF_RUNNING
+        running = " UNION ".join(
+            f"SELECT order_id, terms FROM {self.table} WHERE {s}" for s in signs
+        )
+        lacking = await self.database.fetch(
+            f"SELECT coalesce((terms -> 'version')::bigint, 1), count(*) FROM ({running}) running"
+            f" WHERE NOT {self.is_runnable} GROUP BY 1 ORDER BY 1"
+        )
+        if lacking:
+            raise stranding_error(self.plan, self.rules.service, dict(map(tuple, lacking)))
 
     async def read(
         self, order_ids: Collection[str], counter_keys: Collection[str]
@@ -130,10 +157,14 @@ class Store(Generic[S]):
                     row.traceparent,
                     row.created_at,
                 ) = stored
-                row.call = parse_call(self.rules, call, call_fields) if call else None
+                if call and self._can_run(row.state):  # else this code may not know the call
+                    row.call = parse_call(self.rules, call, call_fields)
             row.has_parked, row.has_deferred = bool(has_parked), bool(has_deferred)
             rows[key] = row
         return rows, available
+
+    def _can_run(self, state: Any) -> bool:
+        return not self.plan or bool(self.plan.version_for(state.terms))
 
     async def write(self, batch: Batch[S]) -> None:
         new: dict[str, object] = {}

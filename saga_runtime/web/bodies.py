@@ -37,8 +37,13 @@ async def read_body(request: Request, model: type[Model]) -> Model:
     try:
         return model.model_validate_json(await read_bytes(request))
     except ValidationError as error:
-        faults = [fault | {"loc": ("body", *fault["loc"])} for fault in error.errors()]
-        raise RequestValidationError(faults) from None
+        raise invalid(error) from None
+
+
+def invalid(error: ValidationError) -> RequestValidationError:
+    return RequestValidationError(
+        [fault | {"loc": ("body", *fault["loc"])} for fault in error.errors()]
+    )
 
 
 def documented(model: type[BaseModel]) -> dict[str, Any]:
@@ -46,14 +51,15 @@ def documented(model: type[BaseModel]) -> dict[str, Any]:
     schema = model.model_json_schema()
     definitions = schema.pop("$defs", {})
 
-    def inlined(node: Any) -> Any:
+    def inlined(node: Any, within: tuple[str, ...] = ()) -> Any:
         if isinstance(node, list):
-            return [inlined(item) for item in node]
+            return [inlined(item, within) for item in node]
         if not isinstance(node, dict):
             return node
         if "$ref" in node:
-            return inlined(definitions[node["$ref"].rpartition("/")[2]])
-        return {key: inlined(value) for key, value in node.items()}
+            name = node["$ref"].rpartition("/")[2]  # a model may contain itself
+            return {} if name in within else inlined(definitions[name], (*within, name))
+        return {key: inlined(value, within) for key, value in node.items()}
 
     content = {"application/json": {"schema": inlined(schema)}}
     return {"requestBody": {"required": True, "content": content}}

@@ -1,6 +1,6 @@
 """The routes by which operators deal with parked events and escalations."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, HTTPException, Path, Request
 from pydantic import BaseModel, ConfigDict
@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict
 from saga_runtime.decision import S
 from saga_runtime.engine import inputs
 from saga_runtime.engine.batch import Batch
+from saga_runtime.engine.inbox import Inbox
 from saga_runtime.engine.parking import ParkedEvents
 from saga_runtime.engine.writer import Writer
 from saga_runtime.errors import RefusedError, describe
@@ -49,7 +50,7 @@ class Effects(BaseModel):
     followers_applied: int = 0
 
 
-def operator_routes(store: Store[S], writer: Writer[S], parked: ParkedEvents[S]) -> APIRouter:
+def operator_routes(inbox: Inbox, parked: ParkedEvents) -> APIRouter:
     router = APIRouter()
 
     @router.post("/parked/{parked_id}/{verb}", openapi_extra=documented(Signed))
@@ -63,6 +64,7 @@ def operator_routes(store: Store[S], writer: Writer[S], parked: ParkedEvents[S])
         if not (event := await parked.next_in_line(parked_id)):
             raise HTTPException(404, "parked_id: no such event is parked")
         is_retry = verb == "retry"
+        store = inbox.writer_for(event.record).store
         effects = await _rehearse(store, parked.as_input(event)) if is_retry else Effects()
         if not body.dry_run:
             action = inputs.Action(verb, body.operator, body.note)
@@ -74,9 +76,7 @@ def operator_routes(store: Store[S], writer: Writer[S], parked: ParkedEvents[S])
     async def resolve_escalation(order_id: SagaId, verb: Verb, request: Request) -> Effects:
         body = await read_body(request, Resolving)
         message = body.as_message(verb)
-        state = (await store.read([order_id], []))[0][order_id].state
-        if not state.escalation:
-            raise HTTPException(404, "order_id: this service has not escalated that order")
+        store = (writer := await _escalating(inbox, order_id)).store
         refusal = RefusedError(
             f"`{verb}` does not apply, or not while a provider call is unsettled"
         )
@@ -98,6 +98,15 @@ def operator_routes(store: Store[S], writer: Writer[S], parked: ParkedEvents[S])
         return effects
 
     return router
+
+
+async def _escalating(inbox: Inbox, saga_id: str) -> Writer[Any]:
+    """The writer of the plan in which this saga is escalated."""
+    for writer in inbox.writers:
+        rows, _ = await writer.store.read([saga_id], [])
+        if rows[saga_id].state.escalation:
+            return writer
+    raise HTTPException(404, "order_id: this service has not escalated that order")
 
 
 async def _rehearse(store: Store[S], item: inputs.Input) -> Effects:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from saga_runtime.values import PRINTABLE
+from saga_runtime.values import PRINTABLE, SagaId
 
 
 def not_blank(text: str) -> str:
@@ -13,5 +13,12 @@ def not_blank(text: str) -> str:
     return text
 
 
+def _addressable(saga_id: str) -> str:
+    if saga_id in (".", ".."):
+        raise ValueError("cannot be part of a URL")
+    return saga_id
+
+
+NewSagaId = Annotated[SagaId, AfterValidator(not_blank), AfterValidator(_addressable)]
 OptionalText = Annotated[str, Field(pattern=PRINTABLE, max_length=255)]
 RequiredText = Annotated[OptionalText, Field(min_length=1), AfterValidator(not_blank)]

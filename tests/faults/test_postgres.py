@@ -9,7 +9,7 @@ import pytest
 from saga_lab.stack import Postgres
 from saga_runtime.errors import OutageError, SetupError
 from saga_runtime.postgres.database import TIMEOUT_S, Database
-from saga_runtime.postgres.schema import require_migrated
+from saga_runtime.postgres.schema import Migrations, require_migrated
 from saga_runtime.settings import SERVICES
 from tests.faults.postgres_servers import PgBouncer, Proxy, Standby, as_admin, dsns_at
 from tests.support.infra import Infra
@@ -102,7 +102,7 @@ async def test_start_up_does_not_hang_on_a_swallowed_query(system):
     async with Proxy(system.env) as proxy, asyncio.timeout(3 * TIMEOUT_S):
         proxy.swallow_from("saga_migrations", is_delivered=False)
         with pytest.raises(OutageError, match="unavailable"):
-            await require_migrated(Database(proxy.env, "order"), "order_svc")
+            await require_migrated(Database(proxy.env, "order"), Migrations.of_package("order_svc"))
 
 
 @pytest.fixture

@@ -3,16 +3,14 @@
 import asyncio
 import secrets
 import time
-from collections.abc import Awaitable, Iterable
-from typing import NoReturn
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
+from typing import Any, Generic, NoReturn, TypeVar
 
-from order_svc import storage
-from order_svc.schemas import OrderView, view
-from order_svc.state import Order, Saga
 from saga_runtime.engine.batch import Batch
 from saga_runtime.engine.health import Pulse
 from saga_runtime.engine.tasks import together
 from saga_runtime.postgres.database import TIMEOUT_S, Database
+from saga_runtime.protocol.rows import Saga
 
 _CHANNEL = "saga_ended"
 _IDS_A_NOTICE = 14  # ids of up to 512 bytes, in a payload of under 8,000
@@ -22,16 +20,23 @@ _NOTIFY = f"""
     FROM unnest($1::text[]) AS notice
 """
 
-# Resolves to the ended order, or to None when the wait is over first.
-Waiter = asyncio.Future[OrderView | None]
+View = TypeVar("View", bound=Mapping[str, Any])  # a saga as clients see it, with its "saga" key
+# Resolves to the ended saga's view, or to None when the wait is over first.
+Waiter = asyncio.Future[Any]
 
 
-class Endings:
+class Endings(Generic[View]):
     """Replicas tell each other after the commit: NOTIFY inside it would serialize all commits."""
 
-    def __init__(self, database: Database) -> None:
+    def __init__(
+        self,
+        database: Database,
+        find: Callable[[Collection[str]], Awaitable[Mapping[str, View]]],
+        view: Callable[[Any, bool], View],
+    ) -> None:
         self.pulse = Pulse(database.service, "endings")
         self._database = database
+        self._find, self._view = find, view
         self._replica = secrets.token_hex(8)
         self._waiters: dict[str, list[Waiter]] = {}
         self._untold: list[str] = []
@@ -39,41 +44,42 @@ class Endings:
         self._has_company_until = 0.0
         self._has_work = asyncio.Event()
 
-    async def after(self, read: Awaitable[OrderView], order_id: str, wait_s: float) -> OrderView:
-        """The order that `read` gives, once its saga has ended or `wait_s` have passed."""
+    async def after(self, read: Awaitable[View], saga_id: str, wait_s: float) -> View:
+        """The saga that `read` gives, once it has ended or `wait_s` have passed."""
         if not wait_s:
             return await read
         loop = asyncio.get_running_loop()
         waiter: Waiter = loop.create_future()
         # Before the read, so that no ending can fall in between.
-        (waiters := self._waiters.setdefault(order_id, [])).append(waiter)
+        (waiters := self._waiters.setdefault(saga_id, [])).append(waiter)
         alarm = loop.call_later(wait_s, _release, waiter, None)
         try:
-            order = await read
-            if order["saga"] is not Saga.RUNNING:
-                return order
-            return await waiter or (await storage.find(self._database, [order_id]))[0]
+            saga = await read
+            if saga["saga"] is not Saga.RUNNING:
+                return saga
+            return await waiter or (await self._find([saga_id]))[saga_id]
         finally:
             alarm.cancel()
             waiters.remove(waiter)
             if not waiters:
-                del self._waiters[order_id]
+                del self._waiters[saga_id]
 
-    def on_commit(self, batch: Batch[Order]) -> None:
-        for order_id, change in batch.changes.items():
-            order = batch.rows[order_id].state
-            if change.before.is_open and not order.is_open:
-                self._wake(order_id, view(order))
+    def on_commit(self, batch: Batch[Any]) -> None:
+        for saga_id, change in batch.changes.items():
+            saga = batch.rows[saga_id].state
+            if change.before.is_open and not saga.is_open:
+                if saga_id in self._waiters:
+                    self._wake(saga_id, self._view(saga, False))
                 if time.monotonic() < self._has_company_until:
-                    self._untold.append(order_id)
+                    self._untold.append(saga_id)
                     self._has_work.set()
 
     async def run(self) -> NoReturn:
         try:
             await self.pulse.keep_running(self._listen)
         finally:
-            for order_id in self._waiters:
-                self._wake(order_id, None)
+            for saga_id in self._waiters:
+                self._wake(saga_id, None)
 
     async def _listen(self) -> None:
         async with self._database.session() as listener:
@@ -98,11 +104,11 @@ class Endings:
         self._has_company_until = time.monotonic() + 2 * _RECHECK_S
 
     def _hear(self, _connection: object, _pid: int, _channel: str, notice: object) -> None:
-        sender, *order_ids = str(notice).split("\n")
+        sender, *saga_ids = str(notice).split("\n")
         if sender == self._replica:
             return
         self._expect_company()
-        if awaited := self._waiters.keys() & order_ids:
+        if awaited := self._waiters.keys() & saga_ids:
             self._heard |= awaited
             self._has_work.set()
 
@@ -119,17 +125,17 @@ class Endings:
                 await self._database.fetch(_NOTIFY, notices)
             await self._look_up(heard)
 
-    async def _look_up(self, order_ids: Iterable[str]) -> None:
-        if wanted := list(order_ids):
-            for order in await storage.find(self._database, wanted):
-                if order["saga"] is not Saga.RUNNING:
-                    self._wake(order["order_id"], order)
+    async def _look_up(self, saga_ids: Iterable[str]) -> None:
+        if wanted := list(saga_ids):
+            for saga_id, saga in (await self._find(wanted)).items():
+                if saga["saga"] is not Saga.RUNNING:
+                    self._wake(saga_id, saga)
 
-    def _wake(self, order_id: str, order: OrderView | None) -> None:
-        for waiter in self._waiters.get(order_id, ()):
-            _release(waiter, order)
+    def _wake(self, saga_id: str, saga: View | None) -> None:
+        for waiter in self._waiters.get(saga_id, ()):
+            _release(waiter, saga)
 
 
-def _release(waiter: Waiter, order: OrderView | None) -> None:
+def _release(waiter: Waiter, saga: object) -> None:
     if not waiter.done():
-        waiter.set_result(order)
+        waiter.set_result(saga)

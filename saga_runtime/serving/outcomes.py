@@ -4,20 +4,21 @@ from collections import Counter
 
 import prometheus_client
 
-from order_svc.state import Order, Saga
 from saga_runtime.engine.batch import Batch
 from saga_runtime.engine.metrics import Metrics
+from saga_runtime.protocol.rows import Saga, SagaRow
 
 
 class Outcomes:
-    def __init__(self, metrics: Metrics) -> None:
-        self._seconds = metrics.histogram("duration_seconds", "From placing to the saga's end")
+    def __init__(self, metrics: Metrics, service: str) -> None:
+        self._service = service
+        self._seconds = metrics.histogram("duration_seconds", "From a saga's start to its end")
         self._ended = metrics.family(
             prometheus_client.Counter, "ended", "Sagas that ended", "outcome", "failed_step"
         )
-        self._ended.labels("order", Saga.COMPLETED, "")  # so that a rate exists from the start
+        self._ended.labels(service, Saga.COMPLETED, "")  # so that a rate exists from the start
 
-    def on_commit(self, batch: Batch[Order]) -> None:
+    def on_commit(self, batch: Batch[SagaRow]) -> None:
         endings = Counter[tuple[Saga, str]]()
         for order_id, change in batch.changes.items():
             row = batch.rows[order_id]
@@ -26,4 +27,4 @@ class Outcomes:
                 endings[row.state.saga, (why and why.failed_step) or ""] += 1
                 self._seconds.observe((batch.committed_at - row.created_at).total_seconds())
         for labels, count in endings.items():
-            self._ended.labels("order", *labels).inc(count)
+            self._ended.labels(self._service, *labels).inc(count)

@@ -1,0 +1,1 @@
+"""Builds a service from its plans: its tables, its loops and its routes."""

@@ -1,0 +1,55 @@
+"""Builds one service of the app, with a table and a writer for each plan that names it."""
+
+from typing import Any
+
+from saga_runtime.app import load_app
+from saga_runtime.calls import Provider
+from saga_runtime.decision import Call, CallContext
+from saga_runtime.participant import Participant
+from saga_runtime.postgres.store import Counters
+from saga_runtime.postgres.tables import SAGA_COUNTERS
+from saga_runtime.protocol.base import Member
+from saga_runtime.protocol.owner import Owner
+from saga_runtime.serving.sagas import add_saga_routes
+from saga_runtime.settings import Environment
+
+
+def build_service(
+    env: Environment,
+    name: str,
+    *,
+    counters: Counters | None = None,
+    provider: Provider[Any] | None = None,
+) -> Participant[Any]:
+    """A service with a table of its own shape brings its `counters`, `provider` and routes."""
+
+    def lane_of(member: Member[Any]) -> dict[str, Any]:
+        has_own_table = bool(type(member).table)
+        standard = None if isinstance(member, Owner) else SAGA_COUNTERS
+        return {
+            "plan": member.plan,
+            "counters": counters if has_own_table else standard,
+            "provider": (provider if has_own_table else None) or _handlers_of(member),
+        }
+
+    first, *others = members = load_app(env).members(name)
+    service = Participant(env, first.rules, first.table, start="beginning", **lane_of(first))
+    for member in others:
+        service.add_rules(member.rules, member.table, **lane_of(member))
+    for member in members:
+        if isinstance(member, Owner) and not type(member).table:
+            add_saga_routes(env, service, member)
+    return service
+
+
+def _handlers_of(member: Member[Any]) -> Provider[Any] | None:
+    rules = member.rules
+
+    async def perform(call: Call, row: Any, context: CallContext) -> object:
+        if call.in_transaction:  # the code before this one made it as a provider call
+            raise TypeError(f"the handler of {type(call).__name__} no longer takes a CallContext")
+        assert rules.perform
+        return await rules.perform(call, row, context)
+
+    makes_calls = rules.perform and not all(call.in_transaction for call in rules.calls.values())
+    return Provider("", perform) if makes_calls else None

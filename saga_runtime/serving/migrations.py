@@ -1,0 +1,44 @@
+"""What a service of an app needs in its database. Finding that out needs none of its handlers."""
+
+from importlib import import_module
+from pathlib import Path
+
+from saga_runtime.app import App, is_importable
+from saga_runtime.errors import PlanError
+from saga_runtime.postgres import tables
+from saga_runtime.postgres.schema import Migrations, scripts_in
+
+
+def migrations_of(app: App, service: str) -> Migrations:
+    """The runtime's tables come first, so that a user's migration can fill the counters.
+
+    Scripts are recorded under the service's name, so that its package can be moved. A package
+    with a table of its own shape is the exception, as its name is in released databases.
+    """
+    made: dict[str, str] = {}
+    owners: dict[Path, str] = {}
+    for plan in (plan for plan in app.plans if service in plan.services):
+        outline, package = app.outline(plan, service), app.package_of(plan, service)
+        has_own_table = bool(type(outline).table)
+        if not has_own_table and service == plan.name:
+            made[f"{service}/{outline.table}"] = tables.SAGAS.format(table=outline.table)
+        elif not has_own_table:
+            made[f"{service}/saga_counters"] = tables.COUNTERS
+            made[f"{service}/{outline.table}"] = tables.STEPS.format(table=outline.table)
+        if package and not is_importable(package):
+            raise PlanError(f"the package {package}, of {service}, cannot be imported from here")
+        for folder in getattr(import_module(package), "__path__", ()) if package else ():
+            owners[Path(folder, "migrations")] = package if package and has_own_table else service
+    owners[folder_of(app.module) / "migrations" / service] = service
+    for folder, owner in owners.items():
+        scripts = scripts_in(folder, owner)
+        if twice := scripts.keys() & made.keys():
+            raise PlanError(f"two migrations are named {min(twice)}: rename the one in {folder}")
+        made |= scripts
+    return Migrations(made, frozenset({service, *owners.values()}))
+
+
+def folder_of(module: str) -> Path:
+    """A package's own folder, or the one that a module's file is in."""
+    found = import_module(module)
+    return Path(found.__file__).parent if found.__file__ else Path(next(iter(found.__path__)))
