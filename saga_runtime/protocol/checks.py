@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator
+from inspect import get_annotations
 from typing import TYPE_CHECKING
 
 from saga_runtime.errors import PlanError as PlanError
@@ -40,7 +41,7 @@ def check_new_handler(plan: "Plan", handler: Handler) -> None:
             f"{kind} is a signal, which is posted and has no handler:"
             f" remove {handler.name}, or `signal=True`"
         )
-    _check_handler(plan, handler)
+    _check_handler(plan, handler, names_version=bool(plan.earlier))
 
 
 def check_handlers(plan: "Plan", service: str, built_in: Collection[type[Fact]] = ()) -> None:
@@ -49,7 +50,7 @@ def check_handlers(plan: "Plan", service: str, built_in: Collection[type[Fact]] 
         for step in (step for step in version.steps if step.service == service):
             for kind in filter(None, (None if step.signal else step.fact, step.undone)):
                 if handler := plan.handler_for(kind, version):
-                    _check_handler(version, handler)
+                    _check_handler(version, handler, names_version=bool(plan.earlier))
                 elif kind not in built_in:
                     raise PlanError(
                         f"the plan {plan.name}: {kind.__name__}, of the {service} service, has no"
@@ -57,12 +58,12 @@ def check_handlers(plan: "Plan", service: str, built_in: Collection[type[Fact]] 
                     )
 
 
-def _check_handler(plan: "Plan", handler: Handler) -> None:
+def _check_handler(plan: "Plan", handler: Handler, names_version: bool) -> None:
     for step in (step for step in plan.steps if handler.gives in (step.fact, step.undone)):
         is_undo = handler.gives is not step.fact
         for parameter in handler.parameters:
             if flaw := _parameter_flaw(plan, step, is_undo, parameter):
-                version = f" in version {plan.version}" * bool(plan.earlier or plan.version > 1)
+                version = f" in version {plan.version}" * names_version
                 raise PlanError(f"{handler.name}, for {handler.gives.__name__}{version}, {flaw}")
         for kind in handler.other_outcomes:
             if issubclass(kind, Fact) and (is_undo or kind is not step.refusal):
@@ -106,12 +107,16 @@ def _types(plan: "Plan") -> Iterator[str]:
             yield f"the undo of {step.name} must be a subclass of Undo"
         if step.refusal and (not _is(step.refusal, Setback) or _is(step.refusal, Undo)):
             yield f"the refusal of {step.name} must be a subclass of Refused"
+        if step.when is not None and not callable(step.when):
+            yield f"the `when` of {step.name} must be a function of the opening fact"
 
 
 def _names(plan: "Plan") -> Iterator[str]:
     for service in (plan.name, *(step.service for step in plan.steps)):
-        if not re.fullmatch(SERVICE_NAME, str(service)) or service == "console":
+        if not re.fullmatch(SERVICE_NAME, str(service)):
             yield f"{service!r} cannot name a service: use up to 40 of a-z, 0-9 and _"
+        if service == "console":
+            yield "`saga console` has the settings of a service named console: give it another name"
     for step in plan.steps:
         if step.service == plan.name:
             yield (
@@ -176,10 +181,12 @@ def _facts(plan: "Plan") -> Iterator[str]:
         [(name, count)] = Counter(kind.__name__ for kind in kinds).most_common(1)
         if count > 1:
             yield f"the name {name} is used twice: give each step and each undo a fact of its own"
+    implied = (kind for v in plan.versions if v.is_implied for kind in v.fact_types())
+    older_than_plans = {base for kind in implied for base in kind.__mro__}
     for kind in declared:
         own = (base for base in kind.__mro__ if not base.__module__.startswith("saga_runtime."))
-        fields = {name for base in own for name in vars(base).get("__annotations__", ())}
-        if (taken := fields & _RESERVED_FIELDS) and not plan.version_for(None):
+        fields = {name for base in {*own} - older_than_plans for name in get_annotations(base)}
+        if taken := fields & _RESERVED_FIELDS:
             yield f"the field {kind.__name__}.{min(taken)} is the runtime's: give it another name"
 
 

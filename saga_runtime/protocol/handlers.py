@@ -117,6 +117,9 @@ class Handler:
                 " as in `-> SeatHeld | Refusal`"
             )
         names = inspect.signature(function).parameters
+        for each in names.values():
+            if each.kind not in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY):
+                raise PlanError(f"{name} is given `{each.name}` by name: remove the `/` or `*`")
         parameters = tuple(_parameter(name, each, hints.get(each)) for each in names)
         return cls(function, gives[0], _kind(function, parameters, others), parameters, others)
 

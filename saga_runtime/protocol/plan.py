@@ -115,7 +115,8 @@ class Plan(Performs):
     def timeout_s(self) -> float:
         """Until the saga must be confirmed. By default it leaves each signal all of its time."""
         before = [step for step in self.steps if step not in self.steps_after_pivot]
-        return self._timeout_s or DEFAULT_TIMEOUT_S + sum(step.timeout_s or 0 for step in before)
+        default_s = DEFAULT_TIMEOUT_S + sum(step.timeout_s or 0 for step in before)
+        return default_s if self._timeout_s is None else self._timeout_s
 
     @cached_property
     def shape(self) -> str:
