@@ -1,60 +1,16 @@
 """The fifth participant, on a real Redis and a real SMTP server."""
 
-import asyncio
-import email
-import email.policy
-
 import pytest
-from aiosmtpd.smtp import SMTP
 
 from examples.notification_svc.mailer import Mailer, MailSettings
 from examples.notification_svc.rules import Bounced, Notice, SendEmail, Sent
-from saga_lab.stack import Process, free_port, provision
-from saga_lab.stack.prerequisites import find_redis
+from saga_lab.stack import free_port, provision
 from saga_runtime.decision import CallContext
 from saga_runtime.errors import OutageError
 from tests.support.orders import body
 from tests.support.system import until
 
 PATH = "examples.notification_svc"
-
-
-class Redis(Process):
-    async def _is_ready(self):
-        return "Ready to accept" in self.output()
-
-
-class Mailbox:
-    def __init__(self):
-        self.subjects, self.refusals, self.env = [], [], {}
-
-    async def handle_RCPT(self, server, session, envelope, address, options):
-        if self.refusals:
-            return self.refusals.pop()
-        envelope.rcpt_tos.append(address)
-        return "250 OK"
-
-    async def handle_DATA(self, server, session, envelope):
-        message = email.message_from_bytes(envelope.content, policy=email.policy.default)
-        self.subjects.append((*envelope.rcpt_tos, message["Subject"]))
-        return "250 OK"
-
-
-@pytest.fixture
-async def mailbox(tmp_path):
-    box, redis_port, smtp_port = Mailbox(), free_port(), free_port()
-    command = [find_redis(), "--bind", "127.0.0.1", "--port", str(redis_port), "--dir", tmp_path]
-    box.env = {
-        "SAGA_NOTIFICATION_REDIS_URL": f"redis://127.0.0.1:{redis_port}",
-        "SAGA_NOTIFICATION_SENDER": "shop@example.com",
-        "SAGA_NOTIFICATION_SMTP_HOST": "127.0.0.1",
-        "SAGA_NOTIFICATION_SMTP_PORT": str(smtp_port),
-    }
-    serving = asyncio.get_running_loop().create_server(
-        lambda: SMTP(box, hostname="localhost"), "127.0.0.1", smtp_port
-    )
-    async with Redis("Redis", tmp_path / "redis.log", command), await serving:
-        yield box
 
 
 async def test_it_emails_each_verdict_once_and_nothing_from_before_it_began(infra, system, mailbox):

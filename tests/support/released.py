@@ -8,12 +8,16 @@ from saga_lab.stack import ServiceProcess
 from tests.support.images import ROOT
 
 
+def unpack(commit, folder, *paths):
+    folder.mkdir(exist_ok=True)
+    archive = subprocess.run(["git", "archive", commit, *paths], cwd=ROOT, capture_output=True)
+    assert not archive.returncode, f"{commit} is not in this clone: git fetch --unshallow"
+    subprocess.run(["tar", "-x"], input=archive.stdout, cwd=folder, check=True)
+
+
 class Release:
     def __init__(self, commit, folder):
-        folder.mkdir()
-        archive = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True)
-        assert not archive.returncode, f"{commit} is not in this clone: git fetch --unshallow"
-        subprocess.run(["tar", "-x"], input=archive.stdout, cwd=folder, check=True)
+        unpack(commit, folder)
         self._program = (
             f"import sys; sys.path.insert(0, {str(folder)!r}); import saga_cli.main as cli;"
             f" assert cli.__file__.startswith({str(folder)!r}); cli.main()"
