@@ -5,10 +5,11 @@ import itertools
 
 from aiokafka.structs import OffsetAndMetadata
 
+from checkout import SERVICES
 from saga_ops.trace.log import Located, Span, find_records
 from saga_runtime.kafka.clients import Kafka
 from saga_runtime.postgres.database import Database
-from saga_runtime.settings import SERVICES, Environment
+from saga_runtime.settings import Environment
 
 _TABLES = dict(zip(SERVICES, ["orders", "reservations", "payments", "shipments"], strict=True))
 _COPY = """

@@ -21,13 +21,14 @@ from benchmarks.history import multiply_records, multiply_rows
 from benchmarks.load import Load, post
 from benchmarks.usage import LOAD_GENERATOR, Meter
 from benchmarks.workloads import SKUS, small_carts, stock
+from checkout import SERVICES
 from checkout.testing import EXAMPLE_ADDRESS
 from saga_lab.stack import Fleet, Kafka, Postgres, provision
 from saga_lab.stack.local import fresh_settings
 from saga_ops.client import Client, Json
 from saga_ops.migrate import migrate
 from saga_runtime.postgres.database import Database
-from saga_runtime.settings import SERVICES, Environment, service_port
+from saga_runtime.settings import Environment, service_port
 
 _SEED_ORDERS = 1000
 _CLIENTS = 2000

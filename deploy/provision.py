@@ -8,9 +8,9 @@ import secrets
 import sys
 from pathlib import Path
 
+from checkout import SERVICES
 from saga_lab.stack import provision
 from saga_lab.stack.files import remember, write_private
-from saga_runtime.settings import SERVICES
 
 SECRETS = Path("/secrets")
 PASSWORD = SECRETS / "postgres/password"

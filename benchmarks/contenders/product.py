@@ -7,13 +7,14 @@ from typing import ClassVar
 from benchmarks.books import BenchmarkError, Books
 from benchmarks.contenders.base import Contender
 from benchmarks.load import post
+from checkout import SERVICES
 from saga_lab.stack import Fleet, provision
 from saga_lab.stack.local import fresh_settings
 from saga_ops.audit.report import run_audit
 from saga_ops.audit.summary import summary
 from saga_ops.client import Client
 from saga_ops.migrate import migrate
-from saga_runtime.settings import SERVICES, service_port
+from saga_runtime.settings import service_port
 
 
 class Product(Contender):

@@ -1,22 +1,12 @@
-"""`saga place`: place the orders in a JSON Lines file."""
+"""`saga place`, which is the checkout's own command."""
 
-import json
-import sys
 from pathlib import Path
-from typing import Annotated, TextIO
+from typing import Annotated
 
 import typer
-import uvloop
 
-from checkout.bulk.files import open_text
-from checkout.bulk.order_file import count_orders, read_orders
-from checkout.bulk.outcomes import Result, Tally
-from checkout.bulk.placing import place_all
-from checkout.bulk.terminal import progress_bar, say
-from saga_ops.client import MAX_WAIT_S, Client
-from saga_runtime.errors import UserError
-from saga_runtime.settings import read_environment
-from saga_runtime.values import printable
+from saga_cli.own_commands import own_command
+from saga_ops.client import MAX_WAIT_S
 
 app = typer.Typer()
 
@@ -32,39 +22,5 @@ def place(
     ] = False,
 ) -> None:
     """Place every order in a file. Exits 0 despite refused lines, unless all were refused."""
-    tally, account = Tally(), sys.stderr if as_json else sys.stdout
-    try:
-        with open_text(file) as text:
-            uvloop.run(_place(text, MAX_WAIT_S if wait else 0, as_json, tally))
-    except BaseException:
-        if tally.outcomes:
-            say(tally.summary(), account)
-            say("Stopped early, and later lines may be placed too. It is safe to rerun.", account)
-        raise
-    if not tally.outcomes:
-        raise UserError(f"{file} is empty")
-    say(tally.summary(), account)
-    if not tally.accepted:
+    if not own_command("place", "bulk.place").place_file(file, wait, as_json):
         raise typer.Exit(1)
-
-
-async def _place(file: TextIO, wait_s: float, as_json: bool, tally: Tally) -> None:
-    with progress_bar() as progress:
-        bar = progress.add_task("Placing", total=count_orders(file))
-
-        def report(result: Result) -> None:
-            tally.add(result)
-            progress.advance(bar)
-            if as_json:
-                print(json.dumps(result._asdict()))
-            elif result.outcome in ("refused", "duplicate", "running"):
-                say(_in_words(result))
-
-        async with Client(read_environment()) as client:
-            await place_all(client, read_orders(file), wait_s, report)
-
-
-def _in_words(result: Result) -> str:
-    order = f" (order {printable(result.order_id, limit=128)})" if result.order_id else ""
-    words = "is still running" if result.outcome == "running" else result.detail
-    return f"line {result.line}{order}: {words}"

@@ -1,82 +1,116 @@
-"""Holds the system's own records against the clients' and the providers'."""
+"""Holds the services' rows against what clients heard, and against what took effect."""
 
-from saga_cli.standin import Account, StandIn
-from saga_lab.chaos.shoppers import Receipt, Shoppers
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from typing import Any
+
 from saga_ops.audit.checks import Findings
-from saga_ops.audit.report import Report, run_audit
-from saga_ops.client import Client, Json
+from saga_ops.audit.report import Report
+from saga_runtime import Plan
+from saga_runtime.app import App
+from saga_runtime.engine.stored import parse_state
+from saga_runtime.postgres.database import Database
+from saga_runtime.protocol.base import Member
+from saga_runtime.protocol.handlers import Kind
+from saga_runtime.protocol.route import Route
+from saga_runtime.protocol.rows import Saga, SagaRow
 from saga_runtime.settings import Environment
 
-# With 3-D Secure pending, the customer can still put a hold on the card.
-_LIVE = ("requires_capture", "requires_action")
+Effects = Mapping[str, Counter[str]]  # how often each step and undo took effect, by saga
 
 
-async def check_books(
-    env: Environment, client: Client, shoppers: Shoppers, providers: StandIn, supplied: int
-) -> Report:
-    report = await run_audit(env)
-    orders = await _all_orders(client)
-    for order_id in sorted(shoppers.receipts.keys() | orders.keys() | providers.ledger.keys()):
-        order, receipt = orders.get(order_id), shoppers.receipts.get(order_id)
-        if receipt and providers.stripe.abandoned_too_late(order_id):
-            receipt.should_complete = False  # that has used its card up
-        report.record(order_id, _against_client(order, receipt))
-        if order and order["saga"] != "RUNNING":
-            report.record(order_id, against_providers(order, providers))
-    for order_id, detail in shoppers.contradictions:
-        report.record(order_id, iter([("verdict_changed", detail)]))
-    report.record("order", (("server_error", answer) for answer in shoppers.wrong_answers))
-    if report.stock["supplied"] != supplied:
-        detail = f"{supplied:,} were supplied, but {report.stock['supplied']:,} are on record"
-        report.record("stock", iter([("stock_unbalanced", detail)]))
-    for service, backlog in report.backlog.items():
-        left = [("stuck", f"{count:,} {name}") for name, count in backlog.items() if count]
-        report.record(service, iter(left))
-    return report
+def facts_by(kind: Kind, app: App, plan: Plan, service: str) -> set[str]:
+    """The names of the service's facts whose handlers are of this kind."""
+    app.member(plan, service)  # which imports the handlers
+    steps = (step for step in plan.steps if step.service == service)
+    facts = (fact for step in steps for fact in (step.fact, step.undone) if fact)
+    return {f.__name__ for f in facts if (handler := plan.handler_for(f)) and handler.kind is kind}
 
 
-def _against_client(order: Json | None, receipt: Receipt | None) -> Findings:
-    if not order:
-        yield "lost", "it was accepted, and the order service has no such order"
-    elif not receipt:
-        yield "unknown_order", "no client placed it"
-    elif order["saga"] == "RUNNING":
-        yield "stuck", f"it is {order['status']}, and its saga never ended"
-    elif receipt.status not in (None, order["status"]):
-        yield "verdict_changed", f"the client heard {receipt.status}, and it is {order['status']}"
-    elif receipt.should_complete and order["saga"] != "COMPLETED" and not _timed_out(order):
-        yield "wrongly_refused", f"nothing was wrong with it, but: {order['reason']}"
-    elif receipt.amount_minor != order["amount_minor"]:
-        yield (
-            "wrong_amount",
-            f"placed for {receipt.amount_minor}, stored as {order['amount_minor']}",
-        )
+async def prepare_books(env: Environment, app: App) -> None:
+    """Makes the table in which the launcher notes each SQL handler that commits."""
+    for service in app.services:
+        async with Database(env, service).session() as connection:
+            await connection.execute("CREATE TABLE chaos_effects (saga_id text, fact text)")
 
 
-def _timed_out(order: Json) -> bool:
-    return str(order["reason"]).startswith("timed out")
+async def read_effects(env: Environment, app: App, of_calls: Effects) -> Effects:
+    effects = defaultdict(Counter, {saga_id: seen.copy() for saga_id, seen in of_calls.items()})
+    for service in app.services:
+        async with Database(env, service).session() as connection:
+            for saga_id, fact in await connection.fetch("TABLE chaos_effects"):
+                effects[saga_id][fact] += 1
+    return effects
 
 
-def against_providers(order: Json, providers: StandIn) -> Findings:
-    order_id, stripe = order["order_id"], providers.stripe
-    account = providers.ledger.get(order_id, Account())
-    for intent in stripe.intents(order_id):
-        if intent["status"] in _LIVE:
-            yield "leaked_hold", f"{intent['id']} is {intent['status']} for a {order['saga']} saga"
-    is_completed = order["saga"] == "COMPLETED"
-    holds = account.authorizations[stripe.abandoned_too_late(order_id) :]
-    amounts = (holds, account.captures, account.refunds)
-    if len(account.labels) > 1 or any(len(entries) > 1 for entries in amounts):
-        yield "doubled", f"the providers' ledger has {account}"
-    elif account.kept != order["amount_minor"] * is_completed:
-        yield "wrong_amount", f"the gateway kept {account.kept} for a {order['saga']} saga"
-    elif len(account.labels) != is_completed:
-        yield "wrong_labels", f"{len(account.labels)} labels were bought for a {order['saga']} saga"
+async def check_plan(
+    env: Environment,
+    app: App,
+    plan: Plan,
+    heard: Mapping[str, set[str]] | None,
+    effects: Effects,
+    report: Report,
+) -> None:
+    """`heard` is None if the plan has clients of its own, and then it checks what they heard."""
+    owner = app.member(plan, plan.name)
+    sagas: dict[str, SagaRow] = await _rows(env, owner)
+    if heard is not None:
+        for saga_id in sorted(sagas.keys() | heard.keys()):
+            report.record(saga_id, against_client(sagas.get(saga_id), heard.get(saga_id)))
+    for service in plan.services[1:]:
+        counted = facts_by(Kind.CALL, app, plan, service) | facts_by(Kind.SQL, app, plan, service)
+        if not counted:
+            continue
+        member = app.member(plan, service)
+        rows = await _rows(env, member)
+        for saga_id, saga in sagas.items():
+            if saga.is_open:
+                continue
+            # A signal or a plain function leaves no trace but in its service's row.
+            claimed = member.published(rows[saga_id]) if saga_id in rows else []
+            seen = Counter(name for name in claimed if name not in counted)
+            seen += Counter({name: effects.get(saga_id, Counter())[name] for name in counted})
+            route = owner.routes.of(saga.terms)
+            report.record(saga_id, against_effects(saga.saga, route, service, seen, counted))
 
 
-async def _all_orders(client: Client) -> dict[str, Json]:
-    orders: dict[str, Json] = {}
-    after = None
-    while after := (page := await client.orders(after))["next"]:
-        orders |= {order["order_id"]: order for order in page["orders"]}
-    return orders | {order["order_id"]: order for order in page["orders"]}
+def against_client(saga: SagaRow | None, heard: set[str] | None) -> Findings:
+    if not saga:
+        yield "lost", "it was accepted, and the plan's service has no such saga"
+    elif heard is None:
+        yield "unknown_saga", "no client started it"
+    elif saga.is_open:
+        yield "stuck", f"it is {saga.status}, and it never ended"
+    elif others := heard - {saga.saga}:
+        yield "verdict_changed", f"a client was told {min(others)}, and it is {saga.saga}"
+
+
+def against_effects(
+    ending: Saga, route: Route, service: str, seen: Counter[str], counted: set[str]
+) -> Findings:
+    """A completed saga did each step once. A failed one undid, once, each step that it did."""
+    legs, due = route.legs_of.get(service, []), Counter[str]()
+    if ending is Saga.COMPLETED:
+        due.update(leg.name for leg in legs)
+    else:
+        done = [leg for leg in legs if seen[leg.name] and not (leg.is_final or leg.is_after_pivot)]
+        due.update(leg.name for leg in done)
+        standing = done[-1] if done else None
+        while standing:
+            if undo := standing.step.undone:
+                due[undo.__name__] += 1
+            standing = standing.undone_next
+    for name in sorted(counted):
+        if seen[name] != due[name]:
+            kind = "missing_effect" if seen[name] < due[name] else "extra_effect"
+            yield (
+                kind,
+                f"it is {ending}, and {name} took effect {seen[name]} times, not {due[name]}",
+            )
+
+
+async def _rows(env: Environment, member: Member[Any]) -> dict[str, Any]:
+    query = f"SELECT order_id, row_to_json(t)::text FROM {member.table} t"
+    async with Database(env, member.service).session() as connection, connection.transaction():
+        rows = connection.cursor(query, prefetch=1000)
+        return {saga_id: parse_state(member.rules, row) async for saga_id, row in rows}

@@ -1,21 +1,37 @@
 """The steps that make something happen."""
 
 import asyncio
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, AliasChoices, BaseModel, ConfigDict, Field, ValidationInfo
 
-from checkout.testing import EXAMPLE_ADDRESS
-from saga_lab.scenarios.stage import Stage, WrongOutcomeError
+from saga_lab.examples import example_body, openings
+from saga_lab.routes import SagaAt
+from saga_lab.scenarios.stage import Stage, WrongOutcomeError, eventually
+from saga_ops.client import Problem
 from saga_ops.trace.log import Span, find_records
 from saga_runtime.kafka.clients import Kafka
-from saga_runtime.settings import SERVICES
+from saga_runtime.protocol.samples import sample_of
 
-Service = Literal["order", "inventory", "payment", "shipping"]
+_SIGNAL_WITHIN_S = 20
+
+
+def _in_app(service: str, info: ValidationInfo) -> str:
+    assert info.context
+    if service not in (services := info.context["app"].services):
+        raise ValueError(f"choose from {', '.join(services)}")
+    return service
+
+
+ServiceName = Annotated[str, AfterValidator(_in_app)]
 
 
 class Step(BaseModel):
+    """One `[[step]]` of a file. A subclass narrows `do` to a `Literal` of its names."""
+
     model_config = ConfigDict(extra="forbid", strict=True)
+
+    do: str
 
     @property
     def needs_own_stack(self) -> bool:
@@ -25,54 +41,69 @@ class Step(BaseModel):
         raise NotImplementedError
 
 
-class SetStock(Step):
-    do: Literal["stock"]
-    on_hand: dict[str, int]
+class StartSaga(Step):
+    """`fields` replace those of the plan's first example. The service itself checks them."""
+
+    do: Literal["start"]
+    saga_id: str
+    plan: str | None = None  # needed only if the app has several
+    fields: dict[str, Any] = {}
+    without: list[str] = []  # fields of the example to leave out, as TOML has no null
 
     async def play(self, stage: Stage) -> None:
-        for sku, units in self.on_hand.items():
-            await stage.client.set_stock(stage.own(sku), units)
+        plan, saga_id = stage.plan_named(self.plan), stage.own(self.saga_id)
+        example = example_body(openings(plan)[0])
+        body = {name: value for name, value in example.items() if name not in self.without}
+        body |= self.model_dump(mode="json")["fields"]
+        await SagaAt(plan, saga_id).start(stage.client, body)
+        stage.placed[self.saga_id], stage.plans[self.saga_id] = [saga_id], plan
 
 
-class _Line(BaseModel, extra="allow"):
-    sku: str
+class Signal(Step):
+    """Posts the fact of a step with `signal=True`, or with `refuse`, the reason for refusing it."""
 
-
-class Place(Step, extra="allow"):
-    """Its other fields are the body of `POST /orders`, which the service itself checks."""
-
-    do: Literal["place"]
-    order_id: str
-    copies: int = Field(1, ge=1, le=500)  # placed all at once
-    items: list[_Line]
-    currency: str = "USD"
-    payment_method: str = "pm_card_visa"
-    ship_to: dict[str, Any] = {}
+    do: Literal["signal"]
+    saga_id: str
+    fact: str
+    fields: dict[str, Any] = {}
+    refuse: str | None = None
+    unless_too_late: bool = False  # it is then no fault that an earlier step was refused
 
     async def play(self, stage: Stage) -> None:
-        body = self.model_dump(mode="json", exclude={"do", "copies"})
-        body["ship_to"] = EXAMPLE_ADDRESS | self.ship_to
-        for line in body["items"]:
-            line["sku"] = stage.own(line["sku"])
-        numbered = [f"{self.order_id}-{number + 1}" for number in range(self.copies)]
-        ids = [stage.own(name) for name in (numbered if self.copies > 1 else [self.order_id])]
-        await asyncio.gather(*(stage.client.place(body | {"order_id": name}) for name in ids))
-        stage.placed[self.order_id] = ids
+        plan = stage.saga(self.saga_id).plan
+        step = next((each for each in plan.steps if each.signal and each.name == self.fact), None)
+        if not step:
+            raise WrongOutcomeError(f"the plan {plan.name} has no signal named {self.fact}")
+        fields = example_body(sample_of(step.fact, plan.examples))
+        fields |= self.model_dump(mode="json")["fields"]
+
+        async def post() -> dict[str, object]:
+            try:
+                await stage.saga(self.saga_id).signal(stage.client, step, fields, self.refuse)
+            except Problem as problem:
+                if problem.status == 409 and self.unless_too_late:
+                    return {"the answer": "accepted"}
+                if problem.status != 404:  # which means that the service has yet to hear of it
+                    raise
+                return {"the answer": problem.detail}
+            return {"the answer": "accepted"}
+
+        await eventually(post, {"the answer": "accepted"}, _SIGNAL_WITHIN_S)
 
 
 class Cancel(Step):
     do: Literal["cancel"]
-    order_id: str
+    saga_id: str
 
     async def play(self, stage: Stage) -> None:
-        await stage.client.cancel(stage.own(self.order_id))
+        await stage.saga(self.saga_id).cancel(stage.client)
 
 
 class Stop(Step):
     """`kill` is SIGKILL."""
 
     do: Literal["stop", "kill"]
-    service: Service
+    service: ServiceName
 
     @property
     def needs_own_stack(self) -> bool:
@@ -87,28 +118,28 @@ class Stop(Step):
         )
 
 
-class Start(Step):
+class StartService(Step):
     do: Literal["start"]
-    service: Service
+    service: ServiceName
 
     async def play(self, stage: Stage) -> None:
         await stage.restart(self.service)
 
 
 class Republish(Step):
-    """Puts each of an order's events on the topic again, and waits until all have been read."""
+    """Puts each of a saga's events on the topic again, and waits until all have been read."""
 
     do: Literal["republish"]
-    order_id: str
+    saga_id: str = Field(validation_alias=AliasChoices("saga_id", "order_id"))
 
     async def play(self, stage: Stage) -> None:
         kafka = Kafka(stage.env)
-        found = await find_records(kafka, stage.own(self.order_id), Span(only_recent=True))
+        found = await find_records(kafka, stage.own(self.saga_id), Span(only_recent=True))
         if not found.records:
-            raise WrongOutcomeError(f"{self.order_id} has no recent events")
+            raise WrongOutcomeError(f"{self.saga_id} has no recent events")
         async with asyncio.timeout(60):
             async with kafka.producer() as producer:
                 for old in found.records:
                     headers = list(old.headers)
                     await producer.send_and_wait(kafka.topic, old.value, old.key, headers=headers)
-            await asyncio.gather(*(kafka.wait_until_read(name) for name in SERVICES))
+            await asyncio.gather(*(kafka.wait_until_read(name) for name in stage.app.services))

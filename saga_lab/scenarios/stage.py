@@ -6,8 +6,11 @@ import time
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 
+from saga_lab.routes import SagaAt
 from saga_lab.stack import Fleet, ServiceProcess
 from saga_ops.client import Client
+from saga_runtime import Plan
+from saga_runtime.app import App, load_app
 from saga_runtime.settings import Environment
 
 _POLL_S = 0.02
@@ -22,14 +25,32 @@ class Stage:
     env: Environment
     client: Client
     fleet: Fleet | None = None  # only where the runner owns the processes
-    # Ends every order id and SKU, so that a run on a shared stack touches nothing but its own.
+    # Ends every id, so that a run on a shared stack touches nothing but its own.
     suffix: str = ""
     placed: dict[str, list[str]] = field(default_factory=dict)  # by the id in the file
+    plans: dict[str, Plan] = field(default_factory=dict)  # likewise
     stopped: dict[str, list[ServiceProcess]] = field(default_factory=dict)
 
     @classmethod
     def shared(cls, env: Environment, client: Client) -> "Stage":
         return cls(env, client, suffix=f"-{secrets.token_hex(3)}")
+
+    @property
+    def app(self) -> App:
+        return load_app(self.env)
+
+    def plan_named(self, name: str | None) -> Plan:
+        """With no name, the app's only plan."""
+        found = [plan for plan in self.app.plans if name in (None, plan.name)]
+        if len(found) != 1:
+            names = ", ".join(plan.name for plan in self.app.plans)
+            raise WrongOutcomeError(f"give `plan` one of: {names}")
+        return found[0]
+
+    def saga(self, saga_id: str) -> SagaAt:
+        if saga_id not in self.plans:
+            raise WrongOutcomeError(f"no earlier step started {saga_id}")
+        return SagaAt(self.plans[saga_id], self.own(saga_id))
 
     def own(self, name: str) -> str:
         return name + self.suffix

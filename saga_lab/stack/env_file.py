@@ -9,10 +9,10 @@ from dotenv.parser import parse_stream
 
 from saga_lab.stack.files import write_private
 from saga_lab.stack.fleet import port_setting
-from saga_lab.stack.local import fresh_settings, listeners
+from saga_lab.stack.local import fresh_settings
 from saga_lab.stack.ports import free_port, is_free
 from saga_runtime.errors import UserError
-from saga_runtime.settings import EndpointSettings, Environment, service_port
+from saga_runtime.settings import EndpointSettings, Environment, default_ports
 
 
 def choose_access(saved: Environment, caller: Environment, *, will_bind: bool) -> dict[str, str]:
@@ -25,7 +25,7 @@ def choose_access(saved: Environment, caller: Environment, *, will_bind: bool) -
         access["SAGA_APPROVERS"] = caller["SAGA_APPROVERS"]
     for name, value in access.items():
         _assignment(name, value)  # refuse now what could not be saved later
-    ports = _choose_ports({"SAGA_APP": access["SAGA_APP"]}, saved, caller, will_bind=will_bind)
+    ports = _choose_ports(default_ports(access), saved, caller, will_bind=will_bind)
     return access | {port_setting(service): str(port) for service, port in ports.items()}
 
 
@@ -39,7 +39,7 @@ def update_env_file(path: Path, settings: Mapping[str, str]) -> None:
 
 
 def _choose_ports(
-    app_only: Environment, saved: Environment, caller: Environment, *, will_bind: bool
+    defaults: Mapping[str, int], saved: Environment, caller: Environment, *, will_bind: bool
 ) -> dict[str, int]:
     ports: dict[str, int] = {}
 
@@ -47,15 +47,15 @@ def _choose_ports(
         return port not in ports.values() and (may_be_bound or is_free(port))
 
     # When the user runs the services, a port of theirs that is in use is where one is running.
-    for service in listeners(app_only):
+    for service in defaults:
         if port := EndpointSettings.read(caller, service).port:
             if not is_usable(port, may_be_bound=not will_bind):
                 raise UserError(f"{port_setting(service)}: port {port} is in use")
             ports[service] = port
-    for service in listeners(app_only):
+    for service in defaults:
         if service in ports:
             continue
-        last, default = EndpointSettings.read(saved, service).port, service_port(app_only, service)
+        last, default = EndpointSettings.read(saved, service).port, defaults[service]
         if last and is_usable(last, may_be_bound=not will_bind):
             ports[service] = last
         else:

@@ -30,7 +30,7 @@ class ServiceProcess(Process):
         super().__init__(
             " ".join(["saga", *arguments]),
             fleet.log_dir / f"{log_name}.log",
-            [sys.executable, "-P", "-m", "saga_cli", *arguments],
+            [sys.executable, "-P", "-m", *fleet.entry_point, *arguments],
         )
         self.ports = {service: service_port(env, service) for service in serves}
         self._fleet = fleet
@@ -78,6 +78,7 @@ class Fleet:
         self.env = env
         self.log_dir = make_private_folder(log_dir)
         self.processes: list[ServiceProcess] = []
+        self.entry_point: Sequence[str] = ("saga_cli",)  # the module to run, and its own arguments
 
     async def __aenter__(self) -> Self:
         return self

@@ -52,7 +52,7 @@ async def lasting_stack(
     env_file = directory / "env"
     with claim(directory):
         app = load_app(read_env_file(env_file) | dict(os.environ))
-        guests = [package.name for package in find_all(participants)]
+        guests = [package.name for package in find_all(participants, {"SAGA_APP": app.module})]
         namespace = switch_to(app, directory)
         topic = f"{DEFAULT_TOPIC}-{namespace}" if namespace else DEFAULT_TOPIC
         saved = {"SAGA_TOPIC": topic} | read_env_file(env_file) | {"SAGA_APP": app.module}

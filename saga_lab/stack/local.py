@@ -13,14 +13,9 @@ from saga_lab.stack.kafka import Kafka
 from saga_lab.stack.ports import free_port
 from saga_lab.stack.postgres import Postgres
 from saga_runtime.app import load_app
-from saga_runtime.settings import Environment
+from saga_runtime.settings import Environment, default_ports
 
 DEFAULT_TOPIC = "saga-events"
-
-
-def listeners(env: Environment) -> list[str]:
-    """Everything of the app's that needs a port."""
-    return ["console", *load_app(env).services]
 
 
 def fresh_settings(env: Environment | None = None) -> dict[str, str]:
@@ -30,7 +25,7 @@ def fresh_settings(env: Environment | None = None) -> dict[str, str]:
         "SAGA_TOPIC": DEFAULT_TOPIC,
         "SAGA_API_TOKEN": secrets.token_hex(24),
         "SAGA_ADMIN_TOKEN": secrets.token_hex(24),
-        **{port_setting(service): str(free_port()) for service in listeners(env or {})},
+        **{port_setting(service): str(free_port()) for service in default_ports(env or {})},
     }
 
 

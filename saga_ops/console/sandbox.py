@@ -5,11 +5,13 @@ import secrets
 from collections import deque
 from dataclasses import dataclass
 
+from checkout.scenarios import require_sandbox
 from checkout.testing import EXAMPLE_ADDRESS
 from saga_lab.scenarios.files import Scenario, load_scenarios
-from saga_lab.scenarios.runner import play, require_sandbox
+from saga_lab.scenarios.runner import play
 from saga_lab.scenarios.stage import Stage
 from saga_ops.client import Client
+from saga_runtime.app import load_app
 from saga_runtime.errors import UserError, describe
 from saga_runtime.settings import Environment
 
@@ -42,7 +44,7 @@ class Run:
 
 class Sandbox:
     def __init__(self, env: Environment, client: Client) -> None:
-        self.scenarios = {s.name: s for s in load_scenarios([]) if not s.needs_own_stack}
+        self.scenarios = {s.name: s for s in load_scenarios(load_app(env)) if not s.needs_own_stack}
         self.runs = deque[Run](maxlen=10)
         self._env, self._client = env, client
 

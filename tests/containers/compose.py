@@ -7,7 +7,7 @@ import os
 from saga_lab.stack import free_port
 from saga_lab.stack.fleet import port_setting
 from saga_lab.stack.ports import is_free
-from saga_runtime.settings import DEFAULT_PORTS
+from saga_runtime.settings import default_ports
 from tests.support.images import ROOT
 from tests.support.orders import unique
 from tests.support.system import until
@@ -18,7 +18,7 @@ class Compose:
         # The default ports, unless a stack of the developer's has them.
         self.ports = {
             port_setting(service): str(free_port())
-            for service, port in DEFAULT_PORTS.items()
+            for service, port in default_ports({}).items()
             if not is_free(port)
         }
         ours = ("SAGA_", "COMPOSE_", "NO_RELAY")

@@ -6,8 +6,8 @@ import time
 
 import pytest
 
+from checkout import SERVICES
 from saga_ops.client import Client
-from saga_runtime.settings import SERVICES
 from tests.containers.compose import Compose
 from tests.support.orders import body, unique
 from tests.support.system import until

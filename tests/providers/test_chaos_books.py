@@ -2,7 +2,7 @@
 
 import pytest
 
-from saga_lab.chaos.books import against_providers
+from checkout.chaos.books import against_providers
 from tests.providers.driver import CANCELLED, Driver
 
 FAILED = {"order_id": "O-1", "saga": "FAILED", "amount_minor": 7000}

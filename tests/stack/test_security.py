@@ -12,13 +12,13 @@ import trustme
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 
+from checkout import SERVICES
 from saga_lab.stack import Fleet, Kafka, Postgres, free_port, provision
 from saga_lab.stack.local import fresh_settings
 from saga_ops.client import Client
 from saga_runtime.errors import SetupError
 from saga_runtime.kafka.clients import Kafka as KafkaClients
 from saga_runtime.postgres.database import Database
-from saga_runtime.settings import SERVICES
 from tests.support.orders import body
 from tests.support.system import System, saga
 

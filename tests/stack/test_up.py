@@ -7,8 +7,9 @@ import sys
 
 import pytest
 
+from checkout import SERVICES
 from saga_lab.stack import ProcessError, free_port
-from saga_runtime.settings import SERVICES, read_env_file
+from saga_runtime.settings import read_env_file
 from tests.support.up import Up
 
 

@@ -8,8 +8,8 @@ from contextlib import asynccontextmanager, contextmanager
 import aiohttp
 from prometheus_client.parser import text_string_to_metric_families
 
+from checkout import SERVICES
 from saga_lab.stack import ServiceProcess
-from saga_runtime.settings import SERVICES
 from tests.support.orders import body
 from tests.support.system import until
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from checkout.testing import EXAMPLE_ADDRESS
 from saga_cli.standin import single_use_card
-from saga_ops.client import Client, Json, Problem, WrongAnswerError
-from saga_runtime.errors import OutageError
+from saga_lab.chaos.clients import Balancer
+from saga_ops.client import Client, Json, Problem
 
 PLENTY = [f"plenty-{number}" for number in range(200)]
 SCARCE = "scarce"
@@ -35,11 +35,10 @@ class Receipt:
 
 
 class Shoppers:
-    def __init__(self, replicas: Sequence[Client], seed: int) -> None:
+    def __init__(self, balancer: Balancer, seed: int) -> None:
         self.receipts: dict[str, Receipt] = {}
         self.contradictions: list[tuple[str, str]] = []
-        self.wrong_answers: list[str] = []
-        self._replicas = replicas
+        self._balancer = balancer
         self._seed = seed
 
     async def shop(self, number: int) -> None:
@@ -86,14 +85,7 @@ class Shoppers:
             receipt.status = status
 
     async def _ask(self, request: Callable[[Client], Awaitable[Json]]) -> Json:
-        """As a storefront behind a load balancer would: any replica, until one answers."""
-        while True:
-            try:
-                return await request(random.choice(self._replicas))
-            except OutageError as outage:
-                if isinstance(outage, WrongAnswerError):
-                    self.wrong_answers.append(str(outage))
-                await asyncio.sleep(random.uniform(0.1, 1))
+        return await self._balancer.ask("order", request)
 
 
 def _body(order_id: str, rng: random.Random) -> Json:

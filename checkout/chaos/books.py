@@ -1,0 +1,75 @@
+"""Holds the system's own records against the clients' and the providers'."""
+
+from checkout.chaos.shoppers import Receipt, Shoppers
+from saga_cli.standin import Account, StandIn
+from saga_ops.audit.checks import Findings
+from saga_ops.audit.report import Report
+from saga_ops.client import Client, Json
+
+# With 3-D Secure pending, the customer can still put a hold on the card.
+_LIVE = ("requires_capture", "requires_action")
+
+
+async def check_books(
+    report: Report, client: Client, shoppers: Shoppers, providers: StandIn, supplied: int
+) -> None:
+    orders = await _all_orders(client)
+    for order_id in sorted(shoppers.receipts.keys() | orders.keys() | providers.ledger.keys()):
+        order, receipt = orders.get(order_id), shoppers.receipts.get(order_id)
+        if receipt and providers.stripe.abandoned_too_late(order_id):
+            receipt.should_complete = False  # that has used its card up
+        report.record(order_id, _against_client(order, receipt))
+        if order and order["saga"] != "RUNNING":
+            report.record(order_id, against_providers(order, providers))
+    for order_id, detail in shoppers.contradictions:
+        report.record(order_id, iter([("verdict_changed", detail)]))
+    if report.stock["supplied"] != supplied:
+        detail = f"{supplied:,} were supplied, but {report.stock['supplied']:,} are on record"
+        report.record("stock", iter([("stock_unbalanced", detail)]))
+
+
+def _against_client(order: Json | None, receipt: Receipt | None) -> Findings:
+    if not order:
+        yield "lost", "it was accepted, and the order service has no such order"
+    elif not receipt:
+        yield "unknown_order", "no client placed it"
+    elif order["saga"] == "RUNNING":
+        yield "stuck", f"it is {order['status']}, and its saga never ended"
+    elif receipt.status not in (None, order["status"]):
+        yield "verdict_changed", f"the client heard {receipt.status}, and it is {order['status']}"
+    elif receipt.should_complete and order["saga"] != "COMPLETED" and not _timed_out(order):
+        yield "wrongly_refused", f"nothing was wrong with it, but: {order['reason']}"
+    elif receipt.amount_minor != order["amount_minor"]:
+        yield (
+            "wrong_amount",
+            f"placed for {receipt.amount_minor}, stored as {order['amount_minor']}",
+        )
+
+
+def _timed_out(order: Json) -> bool:
+    return str(order["reason"]).startswith("timed out")
+
+
+def against_providers(order: Json, providers: StandIn) -> Findings:
+    order_id, stripe = order["order_id"], providers.stripe
+    account = providers.ledger.get(order_id, Account())
+    for intent in stripe.intents(order_id):
+        if intent["status"] in _LIVE:
+            yield "leaked_hold", f"{intent['id']} is {intent['status']} for a {order['saga']} saga"
+    is_completed = order["saga"] == "COMPLETED"
+    holds = account.authorizations[stripe.abandoned_too_late(order_id) :]
+    amounts = (holds, account.captures, account.refunds)
+    if len(account.labels) > 1 or any(len(entries) > 1 for entries in amounts):
+        yield "doubled", f"the providers' ledger has {account}"
+    elif account.kept != order["amount_minor"] * is_completed:
+        yield "wrong_amount", f"the gateway kept {account.kept} for a {order['saga']} saga"
+    elif len(account.labels) != is_completed:
+        yield "wrong_labels", f"{len(account.labels)} labels were bought for a {order['saga']} saga"
+
+
+async def _all_orders(client: Client) -> dict[str, Json]:
+    orders: dict[str, Json] = {}
+    after = None
+    while after := (page := await client.orders(after))["next"]:
+        orders |= {order["order_id"]: order for order in page["orders"]}
+    return orders | {order["order_id"]: order for order in page["orders"]}
