@@ -24,14 +24,20 @@ def masked(annotation: Any, value: Any) -> Any:
     return _masked([annotation], value)
 
 
-def secret_paths(model: type[BaseModel], within: tuple[type, ...] = ()) -> list[str]:
+def secret_paths(model: type[BaseModel]) -> list[str]:
     """Its secret fields, such as `ship_to.name`."""
+    return paths_with(IsSecret, model)
+
+
+def paths_with(part: type, model: type[BaseModel], within: tuple[type, ...] = ()) -> list[str]:
+    """The fields, at any depth, whose annotations have this part."""
     paths: list[str] = []
+    within = (model, *within)
     for name, field in model.model_fields.items():
         kinds = _parts([field.rebuild_annotation()])
-        inner = (each for each in _models(kinds) if each not in (model, *within))
-        nested = (f"{name}.{path}" for m in inner for path in secret_paths(m, (model, *within)))
-        paths += [name] if IsSecret in kinds else nested
+        inner = (each for each in _models(kinds) if each not in within)
+        nested = (f"{name}.{path}" for m in inner for path in paths_with(part, m, within))
+        paths += [name] if part in kinds else nested
     return list(dict.fromkeys(paths))
 
 

@@ -6,8 +6,11 @@ from collections.abc import Collection, Iterator
 from inspect import get_annotations
 from typing import TYPE_CHECKING
 
+from pydantic import SecretBytes, SecretStr
+
 from saga_runtime.errors import PlanError as PlanError
 from saga_runtime.facts import RUNTIME_FIELDS, Fact, Setback, Undo
+from saga_runtime.masking import paths_with
 from saga_runtime.protocol.handlers import Handler, Parameter
 from saga_runtime.protocol.steps import Pivot, Step
 from saga_runtime.settings import SERVICE_NAME
@@ -188,6 +191,11 @@ def _facts(plan: "Plan") -> Iterator[str]:
         fields = {name for base in {*own} - older_than_plans for name in get_annotations(base)}
         if taken := fields & _RESERVED_FIELDS:
             yield f"the field {kind.__name__}.{min(taken)} is the runtime's: give it another name"
+        for path in (*paths_with(SecretStr, kind), *paths_with(SecretBytes, kind)):
+            yield (
+                f"pydantic would send {kind.__name__}.{path} as asterisks, and lose its value:"
+                " annotate it with saga_runtime's `Secret`"
+            )
 
 
 def _versions(plan: "Plan") -> Iterator[str]:

@@ -3,6 +3,7 @@
 import sys
 
 import pytest
+from pydantic import SecretStr
 
 from saga_runtime import (
     CallContext,
@@ -45,6 +46,10 @@ class Repaid(Undo): ...
 
 
 class Stray(Fact): ...
+
+
+class Carded(Fact):
+    card: SecretStr | None
 
 
 class Counted(Fact):
@@ -106,6 +111,7 @@ PLANS = [
     (lambda: stay(HOLD, check(undo=Freed)), "Freed is used twice", "a fact of its own"),
     (lambda: stay(HOLD, check(named("Held"))), "Held is used twice", "a fact of its own"),
     (lambda: stay(check(named("StayConfirmed"))), "StayConfirmed is used twice", "of its own"),
+    (lambda: stay(check(Carded)), "Carded.card", "`Secret`"),
     (lambda: stay(check(Counted)), "Counted.attempt", "another name"),
     (lambda: extended_checkout(check(Counted)), "Counted.attempt", "another name"),
     (lambda: stay(HOLD, earlier=[stay(CHECK)]), "[1]", "a `version` above"),
