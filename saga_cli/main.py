@@ -57,8 +57,6 @@ def _command_line(wanted: str | None) -> typer.Typer:
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
     app.callback()(_choose_app)
     for name in [wanted] if wanted else COMMANDS:
-        if not is_importable(f"saga_cli.commands.{name}"):
-            continue
         try:
             if name in _CHECKOUTS_OWN and not is_importable(DEFAULT_APP):
                 raise UserError(f"`saga {name}` is the checkout's, which is not installed")

@@ -1,9 +1,10 @@
 """Runs rules over rows already loaded, in order and with no I/O, and gathers what to write."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from copy import copy
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
-from typing import Generic
+from typing import Any, Generic
 
 from saga_runtime.decision import Adjustment, AnyDecision, Call, S
 from saga_runtime.engine.inputs import (
@@ -18,6 +19,7 @@ from saga_runtime.engine.inputs import (
     Timeout,
 )
 from saga_runtime.envelope import Envelope, event_id
+from saga_runtime.errors import describe
 from saga_runtime.facts import Fact
 from saga_runtime.rulebook import Rulebook
 
@@ -92,6 +94,7 @@ class Batch(Generic[S]):
         self.outbox_seqs: Sequence[int] = ()
         self.committed_at = _NEVER
         self.results: list[S | None] = []  # the state that each item left behind
+        self.failures: dict[int, Exception] = {}  # by position, for whoever sent the item
 
     def apply(self, item: Input | Parking) -> None:
         if isinstance(item, Parking):
@@ -105,6 +108,44 @@ class Batch(Generic[S]):
                 self._note(item, row)
                 self._carry_out(decision, item, row)
         self.results.append(row.state)
+
+    def sql_call(self, item: Input) -> Call | None:
+        """The `Transaction` handler that this batch has called for, and must now run."""
+        call, change = self.rows[item.order_id].call, self.changes.get(item.order_id)
+        return call if call and call.in_transaction and change and change.call_changed else None
+
+    def answer(self, item: Input, outcome: object) -> None:
+        """Applies that handler's answer, as part of the item that was applied last."""
+        row = self.rows[item.order_id]
+        row.call = None
+        self._carry_out(self._rules.decide(outcome, row.state, self._available), item, row)
+        self.results[-1] = row.state
+
+    def checkpoint(self, item: Input | Parking) -> Callable[[], None]:
+        """Returns a function that takes back all that `item` goes on to do to the batch."""
+        key = item.order_id or ""
+        saved: dict[str, Any] = {
+            name: part.copy() for name, part in vars(self).items() if isinstance(part, list | dict)
+        }
+        available = saved.pop("_available")
+        if row := self.rows.get(key):
+            saved["rows"][key] = replace(row, steps=set(row.steps))
+        if key in self.changes:
+            saved["changes"][key] = copy(self.changes[key])
+
+        def take_back() -> None:
+            vars(self).update(saved)
+            self._available.update(available)
+
+        return take_back
+
+    def set_aside(self, item: Input | Parking, error: Exception) -> None:
+        """In place of `apply`. A new event is deferred, and any other item fails with `error`."""
+        if isinstance(item, Delivery) and not isinstance(item, Replay | Resumption):
+            self._park(Deferral(item.order_id, item.record, describe(error)))
+        else:
+            self.failures[len(self.results)] = error
+        self.results.append(None)
 
     def _admit(self, item: Input, row: Row[S]) -> bool:
         match item:

@@ -1,6 +1,7 @@
 """Retries the events that could not be applied yet, each saga's in the order that they came."""
 
 import asyncio
+from collections import Counter
 from contextlib import suppress
 from typing import Any, NoReturn
 
@@ -8,14 +9,15 @@ from saga_runtime import envelope
 from saga_runtime.engine.batch import Batch
 from saga_runtime.engine.health import Pulse
 from saga_runtime.engine.inbox import Inbox
-from saga_runtime.engine.inputs import Delivery, Resumption
+from saga_runtime.engine.inputs import Delivery, Parking, Resumption
 from saga_runtime.engine.parking import Parked
 from saga_runtime.engine.queueing import MAX_BATCH
-from saga_runtime.errors import BlockedError
+from saga_runtime.errors import BlockedError, describe
 from saga_runtime.kafka.decoding import decode
 from saga_runtime.postgres.database import Database
 from saga_runtime.postgres.store import MAX_BATCH_BYTES
 
+_RETRIES_BEFORE_PARKING = 3
 _BUSY_S = 0.25
 _IDLE_S = 5  # only for events that another replica deferred, and then left behind
 # The longer an event has waited, the less often it is tried, up to every 2 s.
@@ -42,6 +44,7 @@ class DeferredEvents:
         self._database = database
         self._inbox = inbox
         self._has_news = asyncio.Event()
+        self._faults = Counter[int]()
 
     async def run(self) -> NoReturn:
         await self.pulse.keep_running(self._turn)
@@ -53,6 +56,7 @@ class DeferredEvents:
     async def _turn(self) -> None:
         self._has_news.clear()
         if not await self._database.fetch_value(_ANY_LEFT):
+            self._faults.clear()  # of events that another replica settled
             self.pulse.beat()
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._has_news.wait(), _IDLE_S)
@@ -66,7 +70,7 @@ class DeferredEvents:
         await asyncio.sleep(0 if settled else _BUSY_S)
 
     async def _resume(self, deferred: Parked) -> int | None:
-        """Its id, unless it is still blocked."""
+        """Its id, unless it must wait longer."""
         record, inbox = deferred.record, self._inbox
         if inbox.held_back(record):
             return None
@@ -76,7 +80,15 @@ class DeferredEvents:
         item = decode(record, inbox.types)
         if isinstance(item, Delivery):
             item = Resumption(item.order_id, item.message, item.record, item.traceparent)
-        with suppress(BlockedError):
-            await inbox.writer_for(record).resume(item)
-            return deferred.id
-        return None
+        writer = inbox.writer_for(record)
+        try:
+            await writer.resume(item)
+        except BlockedError:
+            return None
+        except Exception as fault:  # of a `Transaction` handler
+            self._faults[deferred.id] += 1
+            if self._faults[deferred.id] < _RETRIES_BEFORE_PARKING:
+                return None
+            await writer.resume(Parking(deferred.order_id, record, describe(fault)))
+        del self._faults[deferred.id]
+        return deferred.id

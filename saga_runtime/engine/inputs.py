@@ -99,4 +99,4 @@ class Parking:
 
 
 class Deferral(Parking):
-    """A record whose write is blocked. It is stored likewise, but is retried with no operator."""
+    """A record that cannot be applied yet. It is stored too, but is retried with no operator."""

@@ -17,7 +17,7 @@ _BUCKETS_S = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120, 
 _WAITING = {
     "oldest_unsent_s": ("saga_outbox_oldest_seconds", "Age of the oldest event in the outbox"),
     "parked": ("saga_parked", "Records parked now"),
-    "deferred": ("saga_deferred", "Events that wait for a lock now"),
+    "deferred": ("saga_deferred", "Events that wait for a lock, a retry or newer code now"),
     "escalated": ("saga_escalated", "Orders escalated now"),
     "failing_calls": ("saga_failing_calls", "Provider calls that keep failing"),
 }

@@ -37,7 +37,8 @@ class Entry(Generic[S]):
 
 
 class Queue(Generic[S]):
-    def __init__(self, pulse: Pulse) -> None:
+    def __init__(self, pulse: Pulse, max_batch: int = MAX_BATCH) -> None:
+        self._max_batch = max_batch
         self.pulse = pulse
         self._entries: deque[Entry[S]] = deque()
         self._size_bytes = 0
@@ -64,7 +65,7 @@ class Queue(Generic[S]):
         self.pulse.work()
         entries: list[Entry[S]] = []
         size_bytes = 0
-        while self._entries and len(entries) < MAX_BATCH and size_bytes < MAX_BATCH_BYTES:
+        while self._entries and len(entries) < self._max_batch and size_bytes < MAX_BATCH_BYTES:
             entries.append(entry := self._entries.popleft())
             size_bytes += entry.item.size_bytes
         self._size_bytes -= size_bytes

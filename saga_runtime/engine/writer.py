@@ -3,13 +3,13 @@
 import asyncio
 import time
 from collections.abc import Callable, Sequence
-from functools import partial
 from itertools import count
-from typing import Any, Generic, NoReturn
+from typing import Generic, NoReturn
 
 from saga_runtime.decision import S
-from saga_runtime.engine.batch import Batch, Row
+from saga_runtime.engine.batch import Batch
 from saga_runtime.engine.cache import RowCache
+from saga_runtime.engine.committing import Committer, WriteBlockedError
 from saga_runtime.engine.health import Pulse, backoff_s
 from saga_runtime.engine.inputs import (
     CallResult,
@@ -20,24 +20,26 @@ from saga_runtime.engine.inputs import (
     Resumption,
     Timeout,
 )
-from saga_runtime.engine.queueing import Entry, Queue, given_up, without_blocked, without_requests
+from saga_runtime.engine.queueing import (
+    MAX_BATCH,
+    Entry,
+    Queue,
+    given_up,
+    without_blocked,
+    without_requests,
+)
 from saga_runtime.engine.tasks import together
-from saga_runtime.engine.telemetry import tracer_for
-from saga_runtime.errors import BlockedError, BusyError, OutageError
+from saga_runtime.engine.transacting import MAX_ITEMS, SqlHandlers
+from saga_runtime.errors import BlockedError, BusyError, HeldBackError, OutageError
 from saga_runtime.postgres.database import TIMEOUT_S
-from saga_runtime.postgres.locks import Locks
 from saga_runtime.postgres.store import ConflictError, Store
 
 _FAULTS_BEFORE_PARKING = 3
 # Each conflict means that another replica committed first, which does not happen so often running.
 _CONFLICTS_BEFORE_SPLITTING = 4
 _CONFLICTS_BEFORE_PARKING = 20
-
-
-class _WriteBlockedError(Exception):
-    def __init__(self, order_ids: set[str], cause: str) -> None:
-        self.order_ids = order_ids  # empty if it is not known whose write it is
-        self.cause = cause
+# A `Transaction` handler that needs longer gets it in the second queue.
+_FIRST_TIME_LIMIT_S = 1
 
 
 class Writer(Generic[S]):
@@ -48,11 +50,11 @@ class Writer(Generic[S]):
         self.pulse = Pulse(service, "writer")
         self.on_commit: list[Callable[[Batch[S]], None]] = []
         self.store = store
-        self._tracer = tracer_for(service)
-        self._cache = RowCache[S]()
-        self._locks = Locks(store)
-        self._queue = Queue[S](self.pulse)
-        self._retries = Queue[S](Pulse(service, "writer's retries"))
+        self._committer = Committer(store)
+        self._has_sql = any(call.in_transaction for call in store.rules.calls.values())
+        max_batch = MAX_ITEMS if self._has_sql else MAX_BATCH
+        self._queue = Queue[S](self.pulse, max_batch)
+        self._retries = Queue[S](Pulse(service, "writer's retries"), max_batch)
 
     async def submit(self, item: Input) -> S:
         """The order's state once `item` is durable. Only a request gives up in an outage."""
@@ -60,8 +62,9 @@ class Writer(Generic[S]):
             raise BusyError("too many requests are waiting to be written")
         try:
             state = await self._queue.add([item])
-        except BlockedError:
-            if isinstance(item, Timeout):  # it falls due again
+        except BlockedError as error:
+            # A deadline falls due again, and waiting gives this replica no newer code.
+            if isinstance(item, Timeout) or isinstance(error, HeldBackError):
                 raise
             state = await self._retry(item)
         assert state is not None
@@ -73,14 +76,16 @@ class Writer(Generic[S]):
             await self._queue.add(items)
 
     async def resume(self, item: Resumption | Parking) -> None:
-        """Applies or parks a deferred event, or raises `BlockedError`."""
+        """Applies or parks a deferred event, or raises `BlockedError` or its handler's error."""
         await self._retries.add([item])
 
     def forget_rows(self) -> None:
-        self._cache = RowCache()
+        self._committer.cache = RowCache()
 
     async def run(self) -> None:
-        await together(self._serve(self._queue), self._serve(self._retries))
+        await together(
+            self._serve(self._queue, _FIRST_TIME_LIMIT_S), self._serve(self._retries, TIMEOUT_S)
+        )
 
     async def _retry(self, item: Input) -> S | None:
         """A provider's answer waits for as long as the lock lasts; a client for a few seconds."""
@@ -94,11 +99,18 @@ class Writer(Generic[S]):
                 if not isinstance(item, CallResult) and time.monotonic() > give_up_at:
                     raise
 
-    async def _serve(self, queue: Queue[S]) -> NoReturn:
-        while True:
-            await self._settle(queue, await queue.next_batch())
+    async def _serve(self, queue: Queue[S], time_limit_s: float) -> NoReturn:
+        sql = SqlHandlers(self.store, time_limit_s) if self._has_sql else None
+        try:
+            while True:
+                await self._settle(queue, await queue.next_batch(), sql)
+        finally:
+            if sql:
+                sql.transaction.close()
 
-    async def _settle(self, queue: Queue[S], entries: list[Entry[S]]) -> None:
+    async def _settle(
+        self, queue: Queue[S], entries: list[Entry[S]], sql: SqlHandlers[S] | None
+    ) -> None:
         """Outages are retried for ever. Any other error splits the batch, to find its item.
 
         That item is set aside if it is only blocked, and given up if it is at fault.
@@ -109,8 +121,9 @@ class Writer(Generic[S]):
                 return
             is_alone = len(entries) == 1
             try:
-                batch = await self._commit([entry.item for entry in entries], may_assume=not tries)
-            except _WriteBlockedError as blocked:
+                items = [entry.item for entry in entries]
+                batch = await self._committer.commit(items, not tries, sql)
+            except WriteBlockedError as blocked:
                 if blocked.order_ids or is_alone:
                     order_ids = blocked.order_ids or [entries[0].item.order_id]
                     entries = without_blocked(entries, order_ids, blocked.cause)
@@ -133,67 +146,17 @@ class Writer(Generic[S]):
             else:
                 queue.pulse.beat()
                 self._announce(batch, entries)
-                return
+                entries, faults, conflicts = entries[len(batch.results) :], 0, 0
+                continue
             half = len(entries) // 2
-            await self._settle(queue, entries[:half])
+            await self._settle(queue, entries[:half], sql)
             entries, conflicts = entries[half:], 0
 
-    async def _commit(self, items: list[Input | Parking], may_assume: bool) -> Batch[S]:
-        spans: list[Any] = []
-        rows, available, has_history = await self._load(items, may_assume)
-        trace = partial(self._tracer.turn, spans) if self._tracer else None
-        batch = Batch(self.store.rules, rows, available, trace)
-        batch.has_history = has_history
-        for item in items:
-            batch.apply(item)
-        if any(
-            not rows[key].version and rows[key].is_assumed for key in rows.keys() - batch.changes
-        ):
-            raise ConflictError  # with no write, the assumption would go unchecked
-        await self._write(batch)
-        for span in spans:
-            span.end()
-        return batch
-
-    async def _load(
-        self, items: list[Input | Parking], may_assume: bool
-    ) -> tuple[dict[str, Row[S]], dict[str, int], bool]:
-        """The items' rows and counters, and whether any stored row had to be read."""
-        rules = self.store.rules
-        rows: dict[str, Row[S]] = {}
-        unread: set[str] = set()
-        counter_keys: set[str] = set()
-        for item in items:
-            if item.order_id and (cached := self._cache.take(item.order_id)):
-                rows[item.order_id] = cached
-            if isinstance(item, Parking):
-                continue  # it needs no row, and the row may be what is at fault
-            row = rows.get(item.order_id)
-            if row is None and may_assume and getattr(item.message, "comes_first", False):
-                rows[item.order_id] = Row(rules.blank(item.order_id), is_assumed=True)
-            elif row is None or not _can_use_cached(item, row):
-                unread.add(item.order_id)
-            counter_keys.update(rules.counters_for(item.message))
-        fresh, available = await self.store.read(unread, counter_keys)
-        return rows | fresh, available, any(row.version for row in fresh.values())
-
-    async def _write(self, batch: Batch[S]) -> None:
-        if order_ids := await self._locks.still_blocked(batch):
-            raise _WriteBlockedError(order_ids, self.store.database.lock_wait)
-        try:
-            await self.store.write(batch)
-        except BlockedError as error:
-            raise _WriteBlockedError(await self._locks.blocked(batch), str(error)) from None
-
     def _announce(self, batch: Batch[S], entries: list[Entry[S]]) -> None:
-        self._cache.keep(batch.rows.values())
         for listener in self.on_commit:
             listener(batch)
-        for entry, state in zip(entries, batch.results, strict=True):
+        for position, error in batch.failures.items():
+            entries[position].fail(error)
+        for entry, state in zip(entries, batch.results, strict=False):
             if entry.done and not entry.done.done():
                 entry.done.set_result(state)
-
-
-def _can_use_cached(item: Input, row: Row[S]) -> bool:
-    """A cached row is safe only for an input that writes it, as the write checks its version."""
-    return isinstance(item, Delivery) or (isinstance(item, CallResult) and row.awaits(item))

@@ -16,14 +16,14 @@ from saga_runtime.settings import Environment
 
 _MAX_CONNECTIONS = 6
 # A statement that waits for one lock keeps its others, and its connection. So it soon gives way.
-_LOCK_WAIT_S = 0.25
+LOCK_WAIT_S = 0.25
 
 # Services only ever look rows up by key. A plan chosen while a table was small would keep its
 # scan as the table grew, so the planner is left no such choice.
-_KEYED_ACCESS = f"""
+KEYED_ACCESS = f"""
     SET enable_seqscan = off; SET enable_bitmapscan = off; SET jit = off;
     SET plan_cache_mode = force_generic_plan; SET statement_timeout = '{TIMEOUT_S}s';
-    SET lock_timeout = '{_LOCK_WAIT_S}s'; SET default_transaction_isolation = 'read committed'
+    SET lock_timeout = '{LOCK_WAIT_S}s'; SET default_transaction_isolation = 'read committed'
 """
 # The statement or its data is at fault.
 _REJECTIONS = (
@@ -34,7 +34,7 @@ _REJECTIONS = (
 )
 # The server's own troubles, by SQLSTATE: connection, read-only, resources, shutdown, I/O, a bug.
 _SERVER_TROUBLES = ("08", "25", "53", "57", "58", "XX")
-_FAILURES = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError)
+FAILURES = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError)
 
 
 class Database:
@@ -56,36 +56,44 @@ class Database:
             except BlockedError:
                 if time.monotonic() >= give_up_at:
                     raise
-            await asyncio.sleep(_LOCK_WAIT_S)
+            await asyncio.sleep(LOCK_WAIT_S)
 
     async def fetch_once(self, sql: str, *args: object) -> list[asyncpg.Record]:
         connection, is_reusable = None, False
         try:
             async with asyncio.timeout(TIMEOUT_S + 1), self._slots:
-                connection = self._take_idle() or await self._connector.connect(_KEYED_ACCESS)
+                connection = self._take_idle() or await self._connector.connect(KEYED_ACCESS)
                 rows = await connection.fetch(sql, *args)
             self._connector.require_writable(connection)
             is_reusable = True
             return rows
-        except asyncpg.LockNotAvailableError:
-            is_reusable = True
-            raise BlockedError(self.lock_wait) from None
-        except asyncpg.QueryCanceledError:
-            is_reusable = True
-            raise BlockedError(f"its statement in the {self.service} database timed out") from None
-        except OutageError:
-            self.close()
-            raise
-        except (*_FAILURES, RuntimeError) as error:  # uvloop's, for a socket that has just closed
-            if is_reusable := _is_rejection(error):
-                raise
-            self.close()  # the others most likely lead to the same dead or read-only server
-            raise self._outage(error) from error
+        except (*FAILURES, RuntimeError, OutageError) as error:  # uvloop's, for a closed socket
+            meaning = self.sort(error)
+            is_reusable = isinstance(meaning, BlockedError) or not isinstance(meaning, OutageError)
+            raise meaning from None
         finally:
             if connection and is_reusable:
                 self._idle.append(connection)
             elif connection:
                 connection.terminate()
+
+    def sort(self, error: Exception) -> Exception:
+        """What a statement's error means: it was blocked, it is at fault, or there is an outage."""
+        if isinstance(error, asyncpg.LockNotAvailableError):
+            return BlockedError(self.lock_wait)
+        if isinstance(error, asyncpg.QueryCanceledError):
+            return BlockedError(f"its statement in the {self.service} database timed out")
+        if _is_rejection(error):
+            return error
+        self.close()  # the others most likely lead to the same dead or read-only server
+        return error if isinstance(error, OutageError) else self._outage(error)
+
+    async def connect(self, set_up_sql: str) -> Connection:
+        """A connection outside the pool, which the caller keeps and closes."""
+        return await self._connector.connect(set_up_sql)
+
+    def require_writable(self, connection: Connection) -> None:
+        self._connector.require_writable(connection)
 
     async def fetch_value(self, sql: str, *args: object) -> Any:
         rows = await self.fetch(sql, *args)
@@ -111,7 +119,7 @@ class Database:
         """Reports failures inside as this database's, where several sessions are open at once."""
         try:
             yield
-        except _FAILURES as error:
+        except FAILURES as error:
             raise self._outage(error) from error
 
     def close(self) -> None:

@@ -1,6 +1,6 @@
 """A batch's SQL: one statement reads its rows, and one writes all that it decided."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass, fields
 from hashlib import sha256
 from typing import Any, Generic
@@ -23,6 +23,8 @@ CALL_LEASE_S = 5
 MAX_BATCH_BYTES = 4_000_000
 # Each has an index that holds nothing else.
 _SIGNS_OF_RUNNING = [f"{name} IS NOT NULL" for name in ("deadline_at", "call_due_at", "escalation")]
+
+Commit = Callable[..., Awaitable[list[asyncpg.Record]]]
 
 
 def _unnest_lines(columns: int) -> str:
@@ -166,7 +168,8 @@ class Store(Generic[S]):
     def _can_run(self, state: Any) -> bool:
         return not self.plan or bool(self.plan.version_for(state.terms))
 
-    async def write(self, batch: Batch[S]) -> None:
+    async def write(self, batch: Batch[S], commit: Commit | None = None) -> None:
+        """`commit` runs the statement in a transaction that is already open, and ends that."""
         new: dict[str, object] = {}
         changed: dict[str, object] = {}
         for order_id, change in batch.changes.items():
@@ -203,7 +206,8 @@ class Store(Generic[S]):
         check = f"SELECT saga_require_current({written}, ${len(statement.args) + 1}), now(), {seqs}"
         sql = f"WITH {', '.join(statement.parts)} {check}"
         try:
-            [result] = await self.database.fetch_once(sql, *statement.args, len(batch.changes))
+            run = commit or self.database.fetch_once
+            [result] = await run(sql, *statement.args, len(batch.changes))
         except asyncpg.TransactionRollbackError as error:
             raise ConflictError(describe(error)) from error
         except asyncpg.CheckViolationError as error:

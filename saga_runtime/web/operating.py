@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict
 from saga_runtime.decision import S
 from saga_runtime.engine import inputs
 from saga_runtime.engine.batch import Batch
+from saga_runtime.engine.counts import Counts
 from saga_runtime.engine.inbox import Inbox
 from saga_runtime.engine.parking import ParkedEvents
 from saga_runtime.engine.writer import Writer
@@ -110,15 +111,21 @@ async def _escalating(inbox: Inbox, saga_id: str) -> Writer[Any]:
 
 
 async def _rehearse(store: Store[S], item: inputs.Input) -> Effects:
-    rows, available = await store.read(
-        [item.order_id], list(store.rules.counters_for(item.message))
-    )
-    row, batch = rows[item.order_id], Batch(store.rules, rows, available)
-    before, call_before = vars(row.state), row.call
-    try:
-        batch.apply(item)
-    except Exception as fault:
-        raise RefusedError(f"it fails: {describe(fault)}") from fault
+    """It runs no `Transaction` handler: one shows as a call."""
+    keys = set(store.rules.counters_for(item.message))
+    while True:
+        rows, available = await store.read([item.order_id], keys)
+        counts = Counts(available, keys if store.counters else None)
+        row, batch = rows[item.order_id], Batch(store.rules, rows, counts)
+        before, call_before = vars(row.state), row.call
+        try:
+            batch.apply(item)
+        except Exception as fault:
+            if not counts.unread:
+                raise RefusedError(f"it fails: {describe(fault)}") from fault
+        if not counts.unread:
+            break
+        keys |= counts.unread
     return Effects(
         changes=[
             f"{name} = {value}" if name == "status" else name

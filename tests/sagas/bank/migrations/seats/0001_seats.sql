@@ -1,0 +1,1 @@
+INSERT INTO saga_counters (name, total) VALUES ('stalls', 1000000), ('box', 5);
