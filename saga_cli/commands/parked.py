@@ -2,7 +2,8 @@ import asyncio
 import getpass
 import json
 import sys
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from typing import Annotated
 
 import typer
@@ -13,8 +14,9 @@ from rich.text import Text
 from saga_cli.console import console
 from saga_ops.client import Client, Json
 from saga_ops.deployment.checking import require_own_databases
-from saga_ops.parked.actions import act
+from saga_ops.parked.actions import act, parse_fields
 from saga_ops.parked.items import Item, Ref, read_details, read_items
+from saga_ops.plans import noun_in
 from saga_runtime.errors import OutageError, UserError
 from saga_runtime.settings import read_environment, require_service, services_in
 from saga_runtime.values import printable
@@ -37,10 +39,13 @@ def list_items(
 ) -> None:
     """List parked and blocked events, escalations, failing calls, and what Kafka refuses."""
     items, is_whole = asyncio.run(_everything(limit))
+    noun = noun_in(read_environment())
     if as_json:
-        print(to_json(items, indent=2, ensure_ascii=True).decode())
+        print(to_json([item.as_json(noun) for item in items], indent=2, ensure_ascii=True).decode())
     elif items:
-        console().print(_table(items))
+        console().print(_table(items, noun))
+        for line in _ways_out(items):
+            print(printable(line))
     elif is_whole:
         print("Nothing needs attention.")
     raise typer.Exit(0 if is_whole else 2)
@@ -48,7 +53,7 @@ def list_items(
 
 @parked.command()
 def show(item: Annotated[str, typer.Argument(metavar="ID")]) -> None:
-    """Show one in full, with the actions already taken on its order."""
+    """Show one in full, with the actions that it takes and those already taken on its saga."""
     details = asyncio.run(read_details(read_environment(), Ref.parse(item)))
     print(to_json(details, indent=2, ensure_ascii=True).decode())
 
@@ -57,12 +62,14 @@ def show(item: Annotated[str, typer.Argument(metavar="ID")]) -> None:
 def retry(
     ids: Annotated[list[str] | None, typer.Argument(help="As shown by `saga parked list`.")] = None,
     every: Annotated[bool, typer.Option("--all", help="Every parked event.")] = False,
-    ship_to: Annotated[str | None, typer.Option(help="A corrected address, as JSON.")] = None,
+    ship_to: Annotated[
+        str | None, typer.Option(help="An order's corrected address, as JSON.")
+    ] = None,
     dry_run: DryRun = False,
     note: Note = "",
     by: By = None,
 ) -> None:
-    """Apply a parked event again, or try an escalated step now."""
+    """Apply a parked event again, try an escalated step now, or ask for a verdict again."""
     if every == bool(ids) or (ship_to and len(ids or []) != 1):
         raise UserError("give either ids or --all, and --ship-to with exactly one id")
     try:
@@ -86,18 +93,25 @@ def discard(ids: Ids, dry_run: DryRun = False, note: Note = "", by: By = None) -
 @parked.command()
 def done(
     item: Annotated[str, typer.Argument(metavar="ID")],
-    tracking_code: Annotated[str | None, typer.Option(help="Of a label bought by hand.")] = None,
+    fields: Annotated[
+        str | None, typer.Option(help="The fields of the step's fact, as a JSON object.")
+    ] = None,
+    tracking_code: Annotated[
+        str | None, typer.Option(help="Of an order's label that was bought by hand.")
+    ] = None,
     dry_run: DryRun = False,
     note: Note = "",
     by: By = None,
 ) -> None:
-    """Record that an escalated refund, void or label was done by hand."""
-    _act([item], "done", dry_run, note, by, {"tracking_code": tracking_code})
+    """Record that an escalated step or undo was done by hand."""
+    given = parse_fields(fields, "--fields")
+    given |= {} if tracking_code is None else {"tracking_code": tracking_code}
+    _act([item], "done", dry_run, note, by, given)
 
 
 @parked.command()
 def abandon(ids: Ids, dry_run: DryRun = False, note: Note = "", by: By = None) -> None:
-    """Give up on an order that cannot be shipped: refund it and restock it."""
+    """Give up on an escalated saga, and undo what can be undone."""
     _act(ids, "abandon", dry_run, note, by, {})
 
 
@@ -116,16 +130,26 @@ async def _everything(limit: int | None) -> tuple[list[Item], bool]:
     return items, is_whole
 
 
-def _table(items: Sequence[Item]) -> Table:
+def _table(items: Sequence[Item], noun: str) -> Table:
     table = Table(box=None, header_style="dim")
-    for heading in ("id", "kind", "order", "since (UTC)", "cause"):
+    for heading in ("id", "kind", noun, "since (UTC)", "cause"):
         table.add_column(heading, overflow="fold")
     for item in items:
         cause = item.cause + (f" ({item.followers} more behind it)" if item.followers else "")
-        cause += "; its order's deadline has passed, and waits for it" * item.holds_deadline
-        cells = (item.id, item.kind, item.order_id or "", f"{item.since:%Y-%m-%d %H:%M:%S}", cause)
+        cause += f"; its {noun}'s deadline has passed, and waits for it" * item.holds_deadline
+        cells = (item.id, item.kind, item.saga_id or "", f"{item.since:%Y-%m-%d %H:%M:%S}", cause)
         table.add_row(*(Text(printable(cell, limit=600)) for cell in cells))
     return table
+
+
+def _ways_out(items: Sequence[Item]) -> Iterator[str]:
+    ids_by_verbs = defaultdict[tuple[str, ...], list[str]](list)
+    for item in items:
+        if item.kind == "escalated" and item.remedy.verbs:
+            ids_by_verbs[item.remedy.verbs].append(item.id)
+    for verbs, (first, *others) in ids_by_verbs.items():
+        subject = f"{first} and {len(others):,} more take" if others else f"{first} takes"
+        yield f"{subject}: {', '.join(verbs)}"
 
 
 def _act(ids: list[str], verb: str, dry_run: bool, note: str, by: str | None, more: Json) -> None:

@@ -3,6 +3,7 @@ from contextlib import closing
 from typing import Annotated
 
 import typer
+from pydantic_core import to_json
 from rich.table import Table
 from rich.text import Text
 
@@ -10,7 +11,7 @@ from saga_cli.console import console
 from saga_ops.deployment.checking import require_own_databases
 from saga_ops.diagnosis.evidence import Databases
 from saga_ops.diagnosis.status import LATE_AFTER_S, MAX_EXPLAINED, Status, read_status
-from saga_ops.diagnosis.wording import CAUSES, age, amounts, duration
+from saga_ops.diagnosis.wording import CAUSES, age, duration, started
 from saga_runtime.settings import read_environment
 from saga_runtime.values import printable
 
@@ -24,10 +25,10 @@ def status(
     ] = LATE_AFTER_S,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
-    """Show each service's backlog, and why orders are overdue. Exits with 1 on any trouble."""
+    """Show each service's backlog, and why sagas are overdue. Exits with 1 on any trouble."""
     report = asyncio.run(_read(older_than_s))
     if as_json:
-        print(report.model_dump_json(indent=2, ensure_ascii=True))
+        print(to_json(report.as_json(), indent=2, ensure_ascii=True).decode())
     else:
         console().print(_services(report))
         console().print(_overdue(report), soft_wrap=True)
@@ -62,16 +63,19 @@ def _services(report: Status) -> Table:
 
 def _overdue(report: Status) -> Text:
     text = Text(f"\n{report.kafka_trouble}" if report.kafka_trouble else "", "red")
-    if not (count := report.overdue_orders):
-        unknown = "Overdue orders are unknown without the order database."
-        return Text.assemble(text, "\n", "No order is overdue." if count == 0 else unknown)
+    noun, count = report.noun, report.overdue_sagas
+    unread = " and ".join(report.unread_plans)
+    unknown = f"Overdue {noun}s are unknown without the {unread} database."
+    if not count:
+        return Text.assemble(text, "\n", unknown if unread else f"No {noun} is overdue.")
     sampled = f" The oldest {MAX_EXPLAINED:,} are explained." if count > MAX_EXPLAINED else ""
-    text = Text.assemble(text, (f"\nOverdue orders: {count:,}.{sampled}", "bold"))
+    more = f" More may be, as the {unread} database cannot be read." if unread else ""
+    text = Text.assemble(text, (f"\nOverdue {noun}s: {count:,}.{sampled}{more}", "bold"))
     for holdup in report.holdups:
-        text.append(f"\n\n{holdup.orders:,} at {holdup.service}: {CAUSES[holdup.cause]}", "yellow")
+        text.append(f"\n\n{holdup.sagas:,} at {holdup.service}: {CAUSES[holdup.cause]}", "yellow")
         for label, value in {
-            "at stake": f"{amounts(holdup.amount_minor)}, and {holdup.units_held:,} units held",
-            "oldest": f"{holdup.example}, placed {age(holdup.since)} ago: {holdup.detail}",
+            **holdup.at_stake.lines,
+            "oldest": f"{holdup.example}, {started(noun)} {age(holdup.since)} ago: {holdup.detail}",
             "try": holdup.command,
         }.items():
             text.append(f"\n  {label:<9} {printable(value)}")

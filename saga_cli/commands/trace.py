@@ -3,6 +3,7 @@ from contextlib import closing, nullcontext
 from typing import Annotated
 
 import typer
+from pydantic_core import to_json
 from rich.live import Live
 
 from saga_cli.console import console
@@ -18,21 +19,24 @@ _FOLLOW_EVERY_S = 0.5
 
 @app.command()
 def trace(
-    order_id: str,
+    saga_id: str,
     follow: Annotated[bool, typer.Option("--follow", help="Go on until the saga ends.")] = False,
     as_json: Annotated[
         bool,
         typer.Option("--json", help="Print one JSON object; a line for each change with --follow."),
     ] = False,
     whole: Annotated[
-        bool, typer.Option("--whole", help="Read every record since it was placed, however many.")
+        bool, typer.Option("--whole", help="Read every record since it was started, however many.")
     ] = False,
+    plan: Annotated[
+        str | None, typer.Option(help="Needed only if two plans have a saga with this id.")
+    ] = None,
 ) -> None:
-    """Show an order's events, and if it is still open, what it waits for and why."""
-    asyncio.run(_trace(order_id, follow, as_json, whole))
+    """Show a saga's events, and if it is still running, what it waits for and why."""
+    asyncio.run(_trace(saga_id, follow, as_json, whole, plan))
 
 
-async def _trace(order_id: str, follow: bool, as_json: bool, whole: bool) -> None:
+async def _trace(saga_id: str, follow: bool, as_json: bool, whole: bool, plan: str | None) -> None:
     env, out, shown = read_environment(), console(), None
     await require_own_databases(env)
     is_live = follow and out.is_terminal and not as_json
@@ -41,15 +45,13 @@ async def _trace(order_id: str, follow: bool, as_json: bool, whole: bool) -> Non
         Live(console=out) if is_live else nullcontext() as live,
     ):
         while True:
-            story = await tell(env, databases, order_id, whole=whole)
+            story = await tell(env, databases, saga_id, whole=whole, plan=plan)
             if live:
                 live.update(timeline(story))
             elif shown != (shown := _gist(story)):
                 if as_json:
-                    print(
-                        story.model_dump_json(indent=None if follow else 2, ensure_ascii=True),
-                        flush=True,
-                    )
+                    text = to_json(story.as_json(), indent=None if follow else 2, ensure_ascii=True)
+                    print(text.decode(), flush=True)
                 else:
                     out.print(timeline(story))
             if not follow or not story.waiting:

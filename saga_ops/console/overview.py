@@ -6,21 +6,22 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-from saga_ops.console.orders import NEWEST, STATUSES
-from saga_ops.diagnosis.evidence import Databases, Record, gather_evidence
-from saga_ops.diagnosis.owing import debts
+from saga_ops.console.sagas import STATUSES
+from saga_ops.diagnosis.evidence import Databases, gather_evidence
 from saga_ops.diagnosis.status import Status, read_status
+from saga_ops.plans import PlanView, Record, views_in
 from saga_runtime.errors import OutageError
+from saga_runtime.postgres.paging import newest_first
 from saga_runtime.settings import Environment
 
-FLOW_ORDERS = 1000
+FLOW_SAGAS = 1000
 WINDOW_S, BUCKET_S = 300, 5
 _FRESH_S = 1.5
 _STALE_S = 10  # longer than a refresh plus a read during an outage
 _MAX_SAMPLE = 20_000
 _RECENT = f"""
     SELECT floor(extract(epoch FROM now() - created_at) / {BUCKET_S})::int AS bucket,
-           count(*) AS placed,
+           count(*) AS started,
            count(*) FILTER (WHERE saga = 'COMPLETED') AS completed,
            count(*) FILTER (WHERE saga = 'RUNNING') AS running,
            percentile_disc(ARRAY[0.5, 0.99]) WITHIN GROUP (
@@ -28,7 +29,7 @@ _RECENT = f"""
            ) FILTER (WHERE saga <> 'RUNNING') AS latency_s,
            extract(epoch FROM now() - min(created_at))::float8 AS span_s
     FROM (SELECT recent.* FROM unnest($1::text[]) AS wanted (name), LATERAL (
-            SELECT saga, created_at, updated_at FROM orders
+            SELECT saga, created_at, updated_at FROM {{table}}
             WHERE status = name AND created_at > now() - interval '{WINDOW_S} s'
             ORDER BY created_at DESC LIMIT {_MAX_SAMPLE}) recent
           ORDER BY created_at DESC LIMIT {_MAX_SAMPLE}) sample
@@ -37,18 +38,21 @@ _RECENT = f"""
 
 
 @dataclass
+class Figures:
+    """One plan's."""
+
+    view: PlanView
+    total: Record = None  # of the window; None without the database of the plan's own service
+    buckets: list[Record] = field(default_factory=list)
+    passed: Counter[str] = field(default_factory=Counter)  # sagas, by event
+    owed: Counter[str] = field(default_factory=Counter)
+
+
+@dataclass
 class Overview:
     status: Status
     taken_at: datetime
-    total: Record = None  # of the window; None without the order database
-    buckets: list[Record] = field(default_factory=list)
-    passed: Counter[str] = field(default_factory=Counter)  # orders, by event
-    owed: Counter[str] = field(default_factory=Counter)
-
-    @property
-    def is_sandbox(self) -> bool:
-        providers = {self.status.services[name].vitals.provider for name in ("payment", "shipping")}
-        return providers == {"sandbox"}
+    plans: list[Figures]
 
     @property
     def needing_attention(self) -> int:
@@ -77,14 +81,20 @@ class Watcher:
         return None
 
     async def _read(self) -> Overview:
-        databases = self._databases
-        overview = Overview(await read_status(self._env, databases), datetime.now(UTC))
-        with suppress(OutageError):
-            overview.total, *overview.buckets = await databases.fetch("order", _RECENT, STATUSES)
-            newest = await databases.fetch("order", NEWEST, STATUSES, "", FLOW_ORDERS)
-            for evidence in (await gather_evidence(databases, [r["order_id"] for r in newest]))[0]:
-                overview.passed.update(evidence.steps.keys())
-                if evidence.rows.get("order", {}).get("saga") == "RUNNING":
-                    overview.owed.update(d.event for d in debts(evidence.steps, evidence.approvers))
-        self._latest = overview
-        return overview
+        status, now = await read_status(self._env, self._databases), datetime.now(UTC)
+        plans = [await _figures(self._databases, view) for view in views_in(self._env)]
+        self._latest = Overview(status, now, plans)
+        return self._latest
+
+
+async def _figures(databases: Databases, view: PlanView) -> Figures:
+    figures, table = Figures(view), view.own_table.name
+    with suppress(OutageError):
+        recent = await databases.fetch(view.name, _RECENT.format(table=table), STATUSES)
+        figures.total, *figures.buckets = recent
+        query = newest_first(table, "order_id")
+        newest = await databases.fetch(view.name, query, STATUSES, "", FLOW_SAGAS)
+        for saga in (await gather_evidence(databases, view, [row[0] for row in newest]))[0]:
+            figures.passed.update(saga.steps.keys())
+            figures.owed.update(debt.event for debt in saga.debts() if saga.is_running)
+    return figures

@@ -1,14 +1,17 @@
 """Renders a page. Everything put into a template is escaped, and nothing else may run or load."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import jinja2
 from fastapi import Response
 from fastapi.responses import HTMLResponse
 
-from checkout.money import money
 from saga_ops.client import escape
+from saga_ops.console.hooks import ConsoleHooks
 from saga_ops.diagnosis import wording
+from saga_ops.plans import noun_in, views_in
+from saga_runtime.settings import Environment
 from saga_runtime.values import printable
 
 _HEADERS = {
@@ -20,30 +23,33 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
-_templates = jinja2.Environment(
-    loader=jinja2.PackageLoader(__package__),
-    autoescape=True,
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
 
 
-def order_url(order_id: str) -> str:
-    return f"/orders/{escape(order_id)}"
+class Pages:
+    def __init__(self, env: Environment, hooks: Sequence[ConsoleHooks]) -> None:
+        noun, plans = noun_in(env), [view.name for view in views_in(env)]
 
+        def saga_url(saga_id: str, plan: str | None = None) -> str:
+            return f"/{noun}s/{escape(saga_id)}" + f"?plan={plan}" * bool(plan and plans[1:])
 
-_templates.filters |= {
-    "age": wording.age,
-    "amounts": wording.amounts,
-    "duration": wording.duration,
-    "money": money,
-    "number": lambda number: "?" if number is None else f"{number:,}",
-    "order_url": order_url,
-    "printable": printable,
-}
-_templates.globals |= {"CAUSES": wording.CAUSES, "MONEY": wording.MONEY}
+        packages = filter(None, (__package__, *(each.templates for each in hooks)))
+        self._templates = jinja2.Environment(
+            loader=jinja2.ChoiceLoader([jinja2.PackageLoader(name) for name in packages]),
+            autoescape=True,
+            undefined=jinja2.StrictUndefined,
+            trim_blocks=True,
+            lstrip_blocks=True,
+        )
+        self._templates.filters |= {
+            "age": wording.age,
+            "duration": wording.duration,
+            "number": lambda number: "?" if number is None else f"{number:,}",
+            "printable": printable,
+            "saga_url": saga_url,
+        }
+        words = {"noun": noun, "started": wording.started(noun), "CAUSES": wording.CAUSES}
+        self._templates.globals |= {**words, "plans": plans}
 
-
-def render(name: str, status: int = 200, /, **context: Any) -> Response:
-    return HTMLResponse(_templates.get_template(f"{name}.html").render(context), status, _HEADERS)
+    def render(self, name: str, status: int = 200, /, **context: Any) -> Response:
+        html = self._templates.get_template(f"{name}.html").render(context)
+        return HTMLResponse(html, status, _HEADERS)

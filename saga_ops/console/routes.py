@@ -1,5 +1,6 @@
 """The console's routes."""
 
+from functools import partial
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
@@ -8,12 +9,14 @@ from starlette.exceptions import HTTPException
 from starlette.staticfiles import StaticFiles
 
 from saga_ops.client import Client
-from saga_ops.console import attention, drawing, overview, sandbox
-from saga_ops.console.orders import STATUSES, list_orders
-from saga_ops.console.pages import order_url, render
+from saga_ops.console import attention, drawing, overview
+from saga_ops.console.hooks import ConsoleHooks, Site
+from saga_ops.console.pages import Pages
+from saga_ops.console.sagas import STATUSES, list_sagas
 from saga_ops.console.sessions import COOKIE, LIFETIME_S, NotSignedInError, Sessions, read_form
 from saga_ops.diagnosis.evidence import Databases
-from saga_ops.trace.story import NoSuchOrderError, tell
+from saga_ops.plans import noun_in, view_named, views_in
+from saga_ops.trace.story import NoSuchSagaError, tell
 from saga_runtime.errors import OutageError, UserError
 from saga_runtime.settings import Environment
 from saga_runtime.values import is_saga_id
@@ -27,40 +30,49 @@ def create_console(
 ) -> FastAPI:
     app = FastAPI(openapi_url=None, redirect_slashes=False)
     app.mount("/static", StaticFiles(packages=[(__package__, "static")]))
-    sessions, playground = Sessions(Tokens.read(env)), sandbox.Sandbox(env, client)
-    _add_signing_in(app, sessions)
+    hooks = {view.name: view.hooks("console", ConsoleHooks) for view in views_in(env)}
+    sessions, pages, noun = Sessions(Tokens.read(env)), Pages(env, [*hooks.values()]), noun_in(env)
+    _add_signing_in(app, sessions, pages)
 
     async def page(request: Request, name: str, status: int = 200, **context: Any) -> Response:
-        shared = {"now": await watcher.latest(), "key": sessions.form_key(request), "page": name}
-        return render(name, status, **shared, **context)
+        now = await watcher.latest()
+        links = dict(link for each in hooks.values() for link in each.links(now.status).items())
+        shared = {"now": now, "key": sessions.form_key(request), "page": name, "links": links}
+        return pages.render(name, status, **shared, **context)
 
     @app.get("/")
     async def show_overview(request: Request) -> Response:
         sessions.require(request)
-        return await page(request, "overview", flow=drawing.flow(), spans=overview)
+        return await page(request, "overview", draw=drawing.flow, spans=overview)
 
-    @app.get("/orders")
-    async def show_orders(
-        request: Request, q: str = "", show: str = "", after: str = ""
+    @app.get(f"/{noun}s")
+    async def show_sagas(
+        request: Request, q: str = "", show: str = "", after: str = "", plan: str = ""
     ) -> Response:
         sessions.require(request)
+        view = view_named(env, plan) if plan else views_in(env)[0]
         can_exist = all(is_saga_id(text) for text in (q, after) if text)
-        orders, following = (
-            await list_orders(databases, q, show, after) if can_exist else ([], None)
+        sagas, following = (
+            await list_sagas(databases, view, q, show, after) if can_exist else ([], None)
         )
-        filters = ["", "RUNNING", *STATUSES]
+        asked: dict[str, Any] = {
+            "q": q,
+            "show": show,
+            "plan": view.name,
+            "filters": ["", "RUNNING", *STATUSES],
+        }
         return await page(
-            request, "orders", orders=orders, following=following, q=q, show=show, filters=filters
+            request, "sagas", sagas=sagas, following=following, hooks=hooks[view.name], **asked
         )
 
-    @app.get("/orders/{order_id:path}")
-    async def show_order(request: Request, order_id: str) -> Response:
+    @app.get(f"/{noun}s/{{saga_id:path}}")
+    async def show_saga(request: Request, saga_id: str, plan: str = "") -> Response:
         sessions.require(request)
         status = (await watcher.latest()).status
         vitals = {name: service.vitals for name, service in status.services.items()}
-        trace = await tell(env, databases, order_id, known=(vitals, status.kafka_trouble))
-        lanes = drawing.swim_lanes(trace.events[:_MAX_EVENTS_DRAWN])
-        return await page(request, "order", trace=trace, lanes=lanes)
+        trace = await tell(env, databases, saga_id, (vitals, status.kafka_trouble), plan=plan)
+        lanes = drawing.swim_lanes(view_named(env, trace.plan), trace.events[:_MAX_EVENTS_DRAWN])
+        return await page(request, "saga", trace=trace, lanes=lanes)
 
     async def attention_page(request: Request, status: int = 200, said: str = "") -> Response:
         groups, notes = await attention.by_cause(env)
@@ -72,7 +84,7 @@ def create_console(
             notes=notes,
             said=said,
             is_refused=status != 200,
-            forms=attention,
+            forms_for=partial(attention.forms_for, env),
         )
 
     @app.get("/attention")
@@ -84,23 +96,13 @@ def create_console(
     async def act(request: Request) -> Response:
         form = await sessions.form(request)
         try:
-            said = await attention.submit(client, form)
+            said = await attention.submit(env, client, form)
         except UserError as refusal:
             return await attention_page(request, 409, str(refusal))
         return await attention_page(request, 200, said)
 
-    @app.get("/sandbox")
-    async def show_sandbox(request: Request) -> Response:
-        sessions.require(request)
-        return await page(request, "sandbox", sandbox=playground, choices=sandbox)
-
-    @app.post("/sandbox")
-    async def try_out(request: Request) -> Response:
-        form = await sessions.form(request)
-        placed = await (
-            playground.start(form["scenario"]) if "scenario" in form else playground.place(form)
-        )
-        return RedirectResponse(order_url(placed) if placed else "/sandbox", 303)
+    for each in hooks.values():
+        each.add_pages(Site(env, client, app, sessions, page))
 
     @app.get("/healthz")
     @app.get("/readyz")
@@ -112,24 +114,24 @@ def create_console(
     @app.exception_handler(HTTPException)
     async def explain(_: Request, error: Exception) -> Response:
         if isinstance(error, HTTPException):
-            return render("error", error.status_code, message=error.detail)
-        status = 404 if isinstance(error, NoSuchOrderError) else 400
-        return render(
+            return pages.render("error", error.status_code, message=error.detail)
+        status = 404 if isinstance(error, NoSuchSagaError) else 400
+        return pages.render(
             "error", 503 if isinstance(error, OutageError) else status, message=str(error)
         )
 
     return app
 
 
-def _add_signing_in(app: FastAPI, sessions: Sessions) -> None:
+def _add_signing_in(app: FastAPI, sessions: Sessions, pages: Pages) -> None:
     @app.exception_handler(NotSignedInError)
     async def ask_for_token(*_: object) -> Response:
-        return render("sign_in", 401, is_wrong=False)
+        return pages.render("sign_in", 401, is_wrong=False)
 
     @app.post("/sign-in")
     async def sign_in(request: Request) -> Response:
         if not (session := sessions.sign_in((await read_form(request)).get("token", ""))):
-            return render("sign_in", 401, is_wrong=True)
+            return pages.render("sign_in", 401, is_wrong=True)
         response = RedirectResponse("/", 303)
         is_https = request.headers.get("origin", "").startswith("https:")
         response.set_cookie(

@@ -1,1 +1,1 @@
-"""Why an order is waiting, and how the system is doing. The commands and the console share it."""
+"""Why a saga is waiting, and how the system is doing. The commands and the console share it."""

@@ -1,35 +1,22 @@
-"""What each service's database says of some orders. A database that is away is only a gap."""
+"""What each service's database says of some sagas. A database that is away is only a gap."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any
+from typing import Any, ClassVar, NamedTuple
 
+from saga_ops.diagnosis.owing import Debt, debts
+from saga_ops.plans import STANDING, Hooks, PlanView, Record, Standing
 from saga_runtime.errors import OutageError, UserError
 from saga_runtime.postgres.database import Database
-from saga_runtime.settings import SERVICES, Environment
+from saga_runtime.protocol.route import Route
+from saga_runtime.settings import Environment
 
-Record = Any  # a row, read by column name
 _PATIENCE_S = 3
-
-_COLUMNS = {
-    "order": (
-        "orders",
-        "status, saga, amount_minor, currency, approvers, unwinding IS NOT NULL AS is_unwinding",
-    ),
-    "inventory": (
-        "reservations",
-        "status, (SELECT sum(value::bigint)::bigint FROM jsonb_each(cart)) AS units",
-    ),
-    "payment": ("payments", "status, approved_by, unwinding ->> 'failed_step' AS failed_step"),
-    "shipping": ("shipments", "status"),
-}
-_ROWS = """
-    SELECT order_id, created_at, updated_at, call, call_tries, call_error, escalation, {columns}
-    FROM {table} WHERE order_id = ANY($1)
-"""
-# The outbox has no index by order, which would slow every write. It is short unless Kafka is away.
+_COLUMNS = f"""order_id, created_at, updated_at, call, call_tries, call_error, escalation,
+    unwinding ->> 'failed_step' AS failed_step, {STANDING}"""
+# The outbox has no index by saga, which would slow every write. It is short unless Kafka is away.
 _HELD_UP = """
     SELECT 'unsent' AS kind, aggregateid AS order_id, seq AS id, id AS event_id, type,
            created_at AS since, refusal AS cause
@@ -42,55 +29,74 @@ _HELD_UP = """
     FROM deferred_events WHERE order_id = ANY($1)
     ORDER BY id
 """
-# The events that a row's status proves were written to its outbox.
-_AUTHORIZED = ("PaymentAuthorized",)
-_CAPTURED = (*_AUTHORIZED, "PaymentCaptured")
-_BOOKED = ("CourierBooked",)
-_PROVES: dict[str, dict[str, tuple[str, ...]]] = {
-    "order": {
-        "PENDING": ("OrderCreated",),
-        "CONFIRMED": ("OrderCreated", "OrderConfirmed"),
-        "CANCELLED": ("OrderCreated", "OrderCancelled"),
-    },
-    "inventory": {
-        "PENDING": ("StockReserved",),
-        "RESERVED": ("StockReserved", "StockCommitted"),
-        "REFUSED": ("StockReservationFailed",),
-        **dict.fromkeys(("RELEASED", "RESTOCKED"), ("StockReserved", "StockReleased")),
-    },
-    "payment": {
-        **dict.fromkeys(("AUTHORIZED", "CAPTURING", "VOIDING", "VOID_FAILED"), _AUTHORIZED),
-        **dict.fromkeys(("CHARGED", "REFUNDING", "REFUND_FAILED"), _CAPTURED),
-        "CAPTURE_FAILED": (*_AUTHORIZED, "PaymentCaptureFailed"),
-        "DECLINED": ("PaymentDeclined",),
-        "VOIDED": (*_AUTHORIZED, "PaymentVoided"),
-        "REFUNDED": (*_CAPTURED, "PaymentRefunded"),
-    },
-    "shipping": {
-        **dict.fromkeys(
-            ("BOOKED", "DISPATCHING", "DISPATCH_FAILED", "REBOOKING", "RELEASING", "ABANDONING"),
-            _BOOKED,
-        ),
-        "UNAVAILABLE": ("CourierUnavailable",),
-        "DISPATCHED": (*_BOOKED, "ShipmentDispatched"),
-        "RELEASED": (*_BOOKED, "CourierReleased"),
-        "ABANDONED": (*_BOOKED, "ShipmentAbandoned"),
-    },
-}
 
 
 @dataclass
 class Evidence:
-    """One order's. The first four are by service."""
+    """One saga's. `rows` to `deferred` are by service."""
 
-    order_id: str
+    view: PlanView
+    hooks: "TraceHooks"
+    saga_id: str
     rows: dict[str, Record] = field(default_factory=dict)
+    standings: dict[str, Standing] = field(default_factory=dict)
     unsent: dict[str, list[Record]] = field(default_factory=dict)
     parked: dict[str, Record] = field(default_factory=dict)  # the first in line
     deferred: dict[str, Record] = field(default_factory=dict)  # likewise
-    # When each step was decided: `StockReserved`, or `payment.StepSkipped` if it is signed.
+    # When each fact was decided, by label: `SeatHeld`, or `payment.StepSkipped` if it is signed.
     steps: dict[str, datetime] = field(default_factory=dict)
-    approvers: Sequence[str] = ()
+    route: Route | None = None  # None if this code lacks the saga's version
+    opening: Mapping[str, Any] = field(default_factory=dict)  # masked; only if the topic was read
+
+    @property
+    def own_row(self) -> Record:
+        """The row in the plan's own service, if there is one and it could be read."""
+        return self.rows.get(self.view.name)
+
+    @property
+    def is_running(self) -> bool:
+        return bool(self.own_row) and self.own_row["saga"] == "RUNNING"
+
+    def debts(self) -> list[Debt]:
+        gave_up = self.own_row["failed_step"] if self.own_row else None
+        return self.hooks.owed(self, debts(self.route, self.steps, gave_up)) if self.route else []
+
+
+class Addition(NamedTuple):
+    """What a plan's hooks add to a trace, or to a group of overdue sagas."""
+
+    fields: Mapping[str, Any] = {}  # for the JSON
+    lines: Mapping[str, str] = {}  # for people, by label
+    headline: str = ""  # beside the saga's id in the console
+
+
+class TraceHooks(Hooks):
+    """Additions to `saga trace` and `saga status`: subclass it as `Hooks` in `<app>.trace`."""
+
+    columns: ClassVar[Mapping[str, str]] = {}  # more to select from a saga's row, by service
+
+    def key_facts(self, event_type: str, data: Mapping[str, Any]) -> Iterable[str] | None:
+        """An event in a few phrases, given its masked fields. With None, each field is shown."""
+        return None
+
+    def describe(self, saga: Evidence) -> Addition:
+        return Addition()
+
+    def at_stake(self, sagas: Sequence[Evidence]) -> Addition:
+        """For overdue sagas that wait on one service for one cause."""
+        return Addition()
+
+    def also_published(self, service: str, row: Record) -> Iterable[str]:
+        """The labels of facts that this row proves, beyond those that the plan can tell."""
+        return ()
+
+    def owed(self, saga: Evidence, by_the_plan: list[Debt]) -> list[Debt]:
+        """The events that the saga waits for, which may be those of services outside the plan."""
+        return by_the_plan
+
+    def why_unsettled(self, service: str, row: Record) -> str | None:
+        """Why this row's call has no final answer, if the plan knows better than the runtime."""
+        return None
 
 
 class Databases:
@@ -117,19 +123,19 @@ class Databases:
 
 
 async def gather_evidence(
-    databases: Databases, order_ids: Sequence[str]
+    databases: Databases, view: PlanView, saga_ids: Sequence[str]
 ) -> tuple[list[Evidence], dict[str, str]]:
-    """And why each database that could not be read could not be."""
-    found = {order_id: Evidence(order_id) for order_id in order_ids}
+    """Also returns, for each database that could not be read, why not."""
+    hooks = view.hooks("trace", TraceHooks)
+    found = {saga_id: Evidence(view, hooks, saga_id) for saga_id in saga_ids}
     unreadable = {}
 
     async def read(service: str) -> None:
-        table, columns = _COLUMNS[service]
+        columns = [_COLUMNS, "saga" if service == view.name else None, hooks.columns.get(service)]
+        query = f"SELECT {', '.join(filter(None, columns))} FROM {view.tables[service].name}"
         try:
-            rows = await databases.fetch(
-                service, _ROWS.format(table=table, columns=columns), order_ids
-            )
-            held_up = await databases.fetch(service, _HELD_UP, order_ids)
+            rows = await databases.fetch(service, f"{query} WHERE order_id = ANY($1)", saga_ids)
+            held_up = await databases.fetch(service, _HELD_UP, saga_ids)
         except OutageError as outage:
             unreadable[service] = str(outage)
             return
@@ -143,21 +149,16 @@ async def gather_evidence(
                 firsts = evidence.parked if row["kind"] == "parked" else evidence.deferred
                 firsts.setdefault(service, row)
 
-    await asyncio.gather(*map(read, SERVICES))
+    await asyncio.gather(*map(read, view.tables))
     return list(found.values()), unreadable
 
 
 def _enter(evidence: Evidence, service: str, row: Record) -> None:
+    view = evidence.view
     evidence.rows[service] = row
-    steps = [*_PROVES[service].get(row["status"], ())]
-    if row["status"] == "SKIPPED":
-        steps.append(f"{service}.StepSkipped")
-    if service == "payment":
-        steps += (f"{approver}.OrderApproved" for approver in row["approved_by"])
-        if row["status"].startswith("VOID") and row["failed_step"] == "payment":
-            steps.append("PaymentCaptureFailed")
-    if service == "order":
-        evidence.approvers = row["approvers"]
-        steps += ["OrderAbandoned"] * (row["status"] == "CONFIRMED" and row["is_unwinding"])
-    for step in steps:
-        evidence.steps[step] = row["created_at" if step == "OrderCreated" else "updated_at"]
+    evidence.standings[service] = standing = view.tables[service].standing(row)
+    if service == view.name or not evidence.own_row:
+        evidence.route = standing.route
+    for label in (*standing.published, *evidence.hooks.also_published(service, row)):
+        is_opening = label == view.plan.opening.__name__
+        evidence.steps[label] = row["created_at" if is_opening else "updated_at"]

@@ -1,4 +1,4 @@
-"""Says which event an open order is owed, why it has not come, and what helps."""
+"""Says which event a running saga is owed, why it has not come, and what helps."""
 
 import shlex
 from collections.abc import Mapping
@@ -7,15 +7,23 @@ from typing import Literal, NamedTuple
 
 from pydantic import BaseModel
 
+from saga_ops.client import escape
 from saga_ops.diagnosis.evidence import Evidence
-from saga_ops.diagnosis.owing import Debt, debts
+from saga_ops.diagnosis.owing import Debt, is_cancelling
 from saga_ops.diagnosis.vitals import Vitals
-from saga_runtime.settings import SERVICES
+from saga_ops.diagnosis.wording import duration, fields_to_fill
+from saga_ops.parked.remedies import is_contradiction
+from saga_ops.plans import NO_ROW
+from saga_runtime.errors import UserError
+from saga_runtime.protocol.route import Leg
+from saga_runtime.protocol.rows import Phase
+from saga_runtime.settings import Environment, service_url
 
-Cause = Literal["unsent", "lag", "parked", "locked", "provider", "down"]
-Money = Literal["none", "held", "unsettled", "charged", "refunded", "released"]
+Cause = Literal[
+    "unsent", "lag", "parked", "locked", "version", "provider", "down", "signal", "escalated"
+]
 
-_REFUSED = ("VOID_FAILED", "REFUND_FAILED", "DISPATCH_FAILED")
+HELD_BACK = "it waits for a replica that has"  # how the cause of such a deferred event begins
 
 
 class Waiting(BaseModel):
@@ -28,9 +36,16 @@ class Waiting(BaseModel):
 
 
 class Surroundings(NamedTuple):
+    env: Environment
     vitals: Mapping[str, Vitals]
     kafka_trouble: str | None
     unreadable: Mapping[str, str]  # databases
+
+
+class _Reason(NamedTuple):
+    cause: Cause
+    detail: str
+    command: str
 
 
 def explain(evidence: Evidence, around: Surroundings) -> Waiting | None:
@@ -41,77 +56,99 @@ def explain(evidence: Evidence, around: Surroundings) -> Waiting | None:
         row, service = min(unsent, key=lambda pair: pair[0]["since"])
         detail = row["cause"] or around.kafka_trouble or "no relay has sent it"
         command = "saga parked list" if row["cause"] else f"saga relay {service}"
-        command = "saga status" if around.kafka_trouble else command
-        return _waiting(service, row["type"], row["since"], "unsent", detail, command)
-    # With nothing owed, all that is left is for the order service to read the last event.
-    last = max(evidence.steps, key=evidence.steps.__getitem__)
-    owed = debts(evidence.steps, evidence.approvers) or [
-        Debt("order", last.rpartition(".")[2], last)
-    ]
-    if "order" in evidence.parked:  # whoever else is late, the order cannot end or time out
-        owed = [owed[0]._replace(service="order")]
-    reasons = [_why(debt, evidence, around) for debt in owed]
-    return min(reasons, key=lambda reason: reason.cause == "lag")
+        reason = _Reason("unsent", detail, "saga status" if around.kafka_trouble else command)
+        return Waiting(service=service, event=row["type"], since=row["since"], **reason._asdict())
+    owner, last = evidence.view.name, max(evidence.steps, key=evidence.steps.__getitem__)
+    # With nothing owed, all that is left is for the plan's own service to read the last event.
+    owed = evidence.debts() or [Debt(owner, last.rpartition(".")[2], last)]
+    if owner in evidence.parked:  # whoever else is late, the saga cannot end or time out
+        owed = [owed[0]._replace(service=owner)]
+    elif not evidence.route:  # then all that can be seen is where its events have stopped
+        owed = [owed[0]._replace(service=s) for s in (*evidence.parked, *evidence.deferred, owner)]
+    waits = [_waiting(debt, evidence, around, last) for debt in owed]
+    return min(waits, key=lambda wait: (wait.cause == "signal", wait.cause == "lag"))
 
 
-def where_the_money_is(evidence: Evidence) -> Money:
-    steps, payment = evidence.steps, evidence.rows.get("payment")
-    if any(row.get("amount_minor") == 0 for row in evidence.rows.values()):
-        return "none"
-    if "PaymentRefunded" in steps:
-        return "refunded"
-    if "PaymentCaptured" in steps or "OrderConfirmed" in steps:
-        return "charged"
-    if "PaymentVoided" in steps:
-        return "released"
-    may_be_capturing = "CourierBooked" in steps and "PaymentCaptureFailed" not in steps
-    if payment["status"] in ("AUTHORIZING", "CAPTURING") if payment else may_be_capturing:
-        return "unsettled"
-    return "held" if "PaymentAuthorized" in steps else "none"
-
-
-def _why(debt: Debt, evidence: Evidence, around: Surroundings) -> Waiting:
+def _waiting(debt: Debt, evidence: Evidence, around: Surroundings, last: str) -> Waiting:
     service, event, after = debt
-    row, vitals = evidence.rows.get(service), around.vitals.get(service)
-    since = evidence.steps[after]
-    if parked := evidence.parked.get(service):
-        command = f"saga parked show {service}#{parked['id']}"
-        detail = parked["cause"] + "; the order's deadline waits behind it" * (service == "order")
-        return _waiting(service, event, parked["since"], "parked", detail, command)
-    if service in around.unreadable and not (
-        vitals and vitals.is_up and not vitals.stalls and not vitals.lag
-    ):
-        return _waiting(service, event, since, "down", around.unreadable[service], "saga status")
-    if vitals and not vitals.is_up:
-        command = f"saga run {service if service in SERVICES else 'IMPORT_PATH'}"
-        return _waiting(service, event, since, "down", "no replica is running", command)
-    if deferred := evidence.deferred.get(service):
-        return _waiting(service, event, since, "locked", deferred["cause"], "saga parked list")
-    if row and (row["call"] or row["status"] in _REFUSED):
-        call = (row["call"] or "").partition("#")[0]
-        if row["status"] == "REQUIRES_ACTION":
-            detail = "the customer has not completed 3-D Secure"
-        elif row["call_error"]:
-            detail = f"{call} has failed {row['call_tries']} times: {row['call_error']}"
-        else:
-            detail = f"{call} has no final answer yet" if call else row["escalation"]
-        command = f"saga parked show {shlex.quote(f'{service}:{evidence.order_id}')}"
-        command = command if row["escalation"] or row["call_error"] else _following(evidence)
-        return _waiting(service, event, since, "provider", detail, command)
-    if vitals and vitals.lag == 0:
-        detail = "it has read all there is; if an event was lost, the order's deadline heals that"
-        return _waiting(service, event, since, "lag", detail, _following(evidence))
-    behind = f"its lag is {vitals.lag:,}" if vitals and vitals.lag else "it is behind"
-    return _waiting(service, event, since, "lag", around.kafka_trouble or behind, "saga status")
-
-
-def _following(evidence: Evidence) -> str:
-    return f"saga trace --follow -- {shlex.quote(evidence.order_id)}"
-
-
-def _waiting(
-    service: str, event: str, since: datetime, cause: Cause, detail: str, command: str
-) -> Waiting:
+    cause, detail, command = _why(service, evidence, around)
+    since = evidence.steps.get(after) or evidence.steps[last]
+    route = evidence.route
+    if route and route.pivot and is_cancelling(route, evidence.steps):
+        pivot = route.pivot
+        asked = f"{pivot.step.service} to say whether {pivot.name} can be called off"
+        detail = f"a cancellation waits for {asked}: {detail}"
+        standing = evidence.standings.get(service, NO_ROW)
+        event = pivot.name if (standing.leg, standing.phase) == (pivot, Phase.DOING) else event
+    if cause == "parked":
+        since = evidence.parked[service]["since"]
     return Waiting(
         service=service, event=event, since=since, cause=cause, detail=detail, command=command
     )
+
+
+def _why(service: str, evidence: Evidence, around: Surroundings) -> _Reason:
+    view, vitals = evidence.view, around.vitals.get(service)
+    if parked := evidence.parked.get(service):
+        behind = f"; the {view.noun}'s deadline waits behind it" * (service == view.name)
+        command = f"saga parked show {service}#{parked['id']}"
+        return _Reason("parked", parked["cause"] + behind, command)
+    if service in around.unreadable and not (
+        vitals and vitals.is_up and not vitals.stalls and not vitals.lag
+    ):
+        return _Reason("down", around.unreadable[service], "saga status")
+    if vitals and not vitals.is_up:
+        command = f"saga run {service if service in view.tables else 'IMPORT_PATH'}"
+        return _Reason("down", "no replica is running", command)
+    if deferred := evidence.deferred.get(service):
+        if HELD_BACK in deferred["cause"]:
+            return _Reason("version", deferred["cause"], f"saga run {service}")
+        return _Reason("locked", deferred["cause"], "saga parked list")
+    if reason := _by_its_row(service, evidence, around.env):
+        return reason
+    if vitals and vitals.lag == 0:
+        healed = f"if an event was lost, the {view.noun}'s deadline heals that"
+        return _Reason("lag", f"it has read all there is; {healed}", _following(evidence))
+    behind = f"its lag is {vitals.lag:,}" if vitals and vitals.lag else "it is behind"
+    return _Reason("lag", around.kafka_trouble or behind, "saga status")
+
+
+def _by_its_row(service: str, evidence: Evidence, env: Environment) -> _Reason | None:
+    if not (row := evidence.rows.get(service)):
+        return None
+    leg, phase = evidence.standings[service].leg, evidence.standings[service].phase
+    show = f"saga parked show {shlex.quote(f'{service}:{evidence.saga_id}')}"
+    if leg and leg.step.signal and phase is Phase.FAILED:
+        return _Reason("escalated", row["escalation"], show)
+    if row["call"] or phase in (Phase.FAILED, Phase.UNDO_FAILED):
+        call = (row["call"] or "").partition("#")[0]
+        if row["call_error"]:
+            detail = f"{call} has failed {row['call_tries']} times: {row['call_error']}"
+        else:
+            detail = f"{call} has no final answer yet" if call else row["escalation"]
+        command = show if row["escalation"] or row["call_error"] else _following(evidence)
+        return _Reason("provider", evidence.hooks.why_unsettled(service, row) or detail, command)
+    if is_contradiction(row["escalation"] or ""):
+        return _Reason("escalated", row["escalation"], show)
+    # Once the saga is being undone, the step waits for that news instead.
+    is_undoing = evidence.own_row and evidence.own_row["is_unwinding"]
+    if leg and leg.step.signal and phase is Phase.DOING and not is_undoing:
+        limit = f", within {duration(leg.step.timeout_s)} in all" if leg.step.timeout_s else ""
+        detail = f"{leg.name} or a refusal has to be posted{limit}"
+        return _Reason("signal", detail, _request_for(leg, evidence, env))
+    return None
+
+
+def _request_for(signal: Leg, evidence: Evidence, env: Environment) -> str:
+    service = signal.step.service
+    path = f"/sagas/{evidence.view.name}/{escape(evidence.saga_id)}/signals/{signal.name}"
+    try:
+        url = shlex.quote(service_url(env, service) + path)
+    except UserError:
+        url = f'"$SAGA_{service.upper()}_URL"{path}'
+    headers = '-H "Authorization: Bearer $SAGA_API_TOKEN" -H "Content-Type: application/json"'
+    return f"curl {url} {headers} -d {shlex.quote(fields_to_fill(signal.step.fact))}"
+
+
+def _following(evidence: Evidence) -> str:
+    return f"saga trace --follow -- {shlex.quote(evidence.saga_id)}"

@@ -1,70 +1,96 @@
-"""From the steps that an order has taken, which event comes next, and from whom."""
+"""From the facts that a saga has had, which fact comes next, and from whom."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
+
+from saga_runtime.protocol.route import Leg, Route
+
+Labels = Collection[str]  # of facts: `SeatHeld`, or `payment.StepSkipped` if it is signed
 
 
 class Debt(NamedTuple):
     service: str
     event: str
-    after: str  # the step that it answers
+    after: str  # the label of the fact that it answers
 
 
-# Before the verdict, the last of these steps that has happened says what is next. A test holds
-# this against the plan that the rules give.
-NEXT = (
-    Debt("inventory", "StockReserved", "OrderCreated"),
-    Debt("payment", "PaymentAuthorized", "StockReserved"),
-    Debt("shipping", "CourierBooked", "PaymentAuthorized"),
-    Debt("payment", "PaymentCaptured", "CourierBooked"),
-    Debt("order", "OrderConfirmed", "PaymentCaptured"),
-    Debt("shipping", "CourierReleased", "PaymentCaptureFailed"),
-    Debt("payment", "PaymentVoided", "CourierUnavailable"),
-    Debt("payment", "PaymentVoided", "CourierReleased"),
-    Debt("inventory", "StockReleased", "PaymentDeclined"),
-    Debt("inventory", "StockReleased", "PaymentVoided"),
-    Debt("order", "OrderCancelled", "StockReservationFailed"),
-    Debt("order", "OrderCancelled", "StockReleased"),
-)
-# For each participant: the undo of each step that it may have taken, latest first; and its refusal.
-_UNDOS = {
-    "inventory": ({"StockReserved": "StockReleased"}, "StockReservationFailed"),
-    "payment": (
-        {"PaymentCaptured": "PaymentRefunded", "PaymentAuthorized": "PaymentVoided"},
-        "PaymentDeclined",
-    ),
-    "shipping": ({"CourierBooked": "CourierReleased"}, "CourierUnavailable"),
-}
+def debts(route: Route, steps: Labels, gave_up: str | None = None) -> list[Debt]:
+    """Empty once every participant has closed. `gave_up` is the service that abandoned the saga."""
+    facts, services = route.plan.facts, list(route.legs_of)
+    asking = facts.abandon_requested.__name__
+    request = next((label for label in steps if label.rpartition(".")[2] == asking), None)
+    if (verdict := facts.cancelled.__name__) in steps:
+        return list(_undos(route, steps, services, verdict))
+    if (verdict := facts.abandoned.__name__) in steps:
+        askers = _askers(route, steps, gave_up)
+        return list(_undos(route, steps, [s for s in services[::-1] if s not in askers], verdict))
+    if request:
+        return [Debt(route.plan.name, verdict, request)]
+    if facts.confirmed.__name__ in steps:
+        return _next_steps([s for s in route.stages if s[0].is_after_pivot], steps)[::-1]
+    return _before_the_verdict(route, steps)
 
 
-def debts(steps: Collection[str], approvers: Sequence[str] = ()) -> list[Debt]:
-    """Empty once every participant has closed."""
-    owed: Sequence[Debt | None]
-    if "OrderCancelled" in steps:
-        owed = [_undo(service, steps) for service in _UNDOS]
-    elif "OrderAbandoned" in steps:
-        owed = [
-            Debt("payment", "PaymentRefunded", "OrderAbandoned"),
-            Debt("inventory", "StockReleased", "OrderAbandoned"),
-        ]
-    elif "ShipmentAbandoned" in steps:
-        owed = [Debt("order", "OrderAbandoned", "ShipmentAbandoned")]
-    elif "OrderConfirmed" in steps:
-        owed = [
-            Debt("shipping", "ShipmentDispatched", "OrderConfirmed"),
-            Debt("inventory", "StockCommitted", "OrderConfirmed"),
-        ]
-    else:
-        owed = latest = [debt for debt in NEXT if debt.after in steps][-1:]
-        silent = [name for name in approvers if f"{name}.OrderApproved" not in steps]
-        if silent and latest and latest[0].event == "PaymentCaptured":
-            return [Debt(name, "OrderApproved", "OrderCreated") for name in silent]
-    return [debt for debt in owed if debt and debt.event not in steps]
+def is_cancelling(route: Route, steps: Labels) -> bool:
+    """Whether a cancellation has asked the pivot's service to call it off, and had no answer."""
+    request, pivot = route.plan.facts.cancel_requested, route.pivot
+    if not (request and pivot and request.__name__ in steps):
+        return False
+    answers = (pivot.step.fact, pivot.step.refused, pivot.step.skipped, route.plan.facts.cancelled)
+    return not any(pivot.step.label_of(kind) in steps for kind in answers)
 
 
-def _undo(service: str, steps: Collection[str]) -> Debt | None:
-    undos, refusal = _UNDOS[service]
-    if any(closing in steps for closing in (*undos.values(), refusal, f"{service}.StepSkipped")):
-        return None
-    undo = next((undo for step, undo in undos.items() if step in steps), "StepSkipped")
-    return Debt(service, undo, "OrderCancelled")
+def _before_the_verdict(route: Route, steps: Labels) -> list[Debt]:
+    plan, pivot = route.plan, route.pivot
+    stages = [stage for stage in route.stages if not stage[0].is_after_pivot]
+    for number, stage in enumerate(stages):  # unwinding runs backwards, so this is how far it is
+        if closing := next(filter(None, (_closing(leg, steps) for leg in stage)), None):
+            due = [leg for leg in stage if not _closing(leg, steps)]
+            due = due or (stages[number - 1] if number else [])
+            owed = [Debt(leg.step.service, _taking_back(leg, steps), closing) for leg in due]
+            return owed or [Debt(plan.name, plan.facts.cancelled.__name__, closing)]
+    if pivot and (skip := pivot.step.label_of(pivot.step.skipped)) in steps and pivot.is_final:
+        return [Debt(plan.name, plan.facts.cancelled.__name__, skip)]
+    if pivot and plan.facts.cancel_requested and is_cancelling(route, steps):
+        request = plan.facts.cancel_requested.__name__
+        return [Debt(pivot.step.service, pivot.step.skipped.__name__, request)]
+    last = route.deciding[-1].name if route.deciding else plan.opening.__name__
+    return _next_steps(stages, steps) or [Debt(plan.name, plan.facts.confirmed.__name__, last)]
+
+
+def _next_steps(stages: list[list[Leg]], steps: Labels) -> list[Debt]:
+    """It starts from the furthest step, as a database that is away leaves gaps before that."""
+    begun = [n for n, stage in enumerate(stages) if any(leg.name in steps for leg in stage)]
+    for stage in stages[max(begun, default=0) :]:
+        if due := [leg for leg in stage if leg.name not in steps]:
+            return [Debt(leg.step.service, leg.name, leg.triggers[-1].__name__) for leg in due]
+    return []
+
+
+def _closing(leg: Leg, steps: Labels) -> str | None:
+    return next((label for label in map(leg.step.label_of, leg.closings) if label in steps), None)
+
+
+def _taking_back(leg: Leg, steps: Labels) -> str:
+    undo = leg.step.undone if leg.name in steps else None
+    return (undo or leg.step.skipped).__name__
+
+
+def _undos(route: Route, steps: Labels, services: list[str], verdict: str) -> Iterator[Debt]:
+    closed = {service for label, service in route.closing_service.items() if label in steps}
+    for service in services:
+        if service not in closed:
+            legs = route.legs_of[service]
+            undos = (leg.step.undone for leg in reversed(legs) if leg.name in steps)
+            undo = next((kind for kind in undos if kind and kind.__name__ not in steps), None)
+            yield Debt(service, (undo or legs[0].step.skipped).__name__, verdict)
+
+
+def _askers(route: Route, steps: Labels, gave_up: str | None) -> set[str]:
+    """Those whose request to abandon the saga was also their closing fact."""
+    asking = route.plan.facts.abandon_requested.__name__
+    named = {service for service in route.legs_of if f"{service}.{asking}" in steps}
+    if known := named | ({gave_up} if gave_up else set()):
+        return known
+    unfinished = (leg for leg in route.finishing.values() if leg.name not in steps)
+    return {leg.step.service for leg in unfinished if leg.is_final}

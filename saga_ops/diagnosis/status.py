@@ -1,25 +1,28 @@
-"""The whole system at a glance: each service's backlog, and the orders that are late."""
+"""The whole system at a glance: each service's backlog, and the sagas that are overdue."""
 
 import asyncio
-from collections import Counter
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from datetime import datetime
+from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
-from saga_ops.diagnosis.evidence import Databases, Evidence, gather_evidence
-from saga_ops.diagnosis.explaining import Cause, Surroundings, explain
+from saga_ops.diagnosis.evidence import Addition, Databases, Evidence, gather_evidence
+from saga_ops.diagnosis.explaining import Cause, Surroundings, Waiting, explain
 from saga_ops.diagnosis.vitals import Vitals, take_vitals
+from saga_ops.plans import PlanView, keyed_for, noun_in, views_in
 from saga_runtime.errors import OutageError
 from saga_runtime.postgres.backlog import BACKLOG
+from saga_runtime.protocol.plan import Plan
 from saga_runtime.settings import Environment, services_in
 
 LATE_AFTER_S = 30
-MAX_EXPLAINED = 2000
+MAX_EXPLAINED = 2000  # of each plan
 _LATE = f"""
     SELECT order_id, count(*) OVER () AS total FROM (
-        SELECT order_id, created_at, deadline_at FROM orders
-        WHERE deadline_at IS NOT NULL ORDER BY deadline_at) running
+        SELECT order_id, created_at, deadline_at FROM {{table}}
+        WHERE deadline_at IS NOT NULL AND NOT ({{awaits_a_signal}}) ORDER BY deadline_at) running
     WHERE created_at <= now() - $1::float8 * interval '1 s' OR deadline_at <= now()
     ORDER BY created_at LIMIT {MAX_EXPLAINED}
 """
@@ -41,29 +44,38 @@ class ServiceStatus(BaseModel):
 
 
 class Holdup(BaseModel):
-    """The late orders that wait on one service for one cause."""
+    """The overdue sagas of one plan that wait on one service for one cause."""
 
     service: str
     cause: Cause
-    orders: int = 0
+    sagas: int
     example: str  # the oldest
-    since: datetime  # when that was placed
+    since: datetime  # when that was started
     detail: str
     command: str
-    amount_minor: Counter[str] = Counter()  # by currency
-    units_held: int = 0
+    plan: str = Field(exclude=True)
+    at_stake: Addition = Field(exclude=True)
 
 
 class Status(BaseModel):
     kafka_trouble: str | None
     services: dict[str, ServiceStatus]
-    overdue_orders: int | None  # None if the order database cannot say
-    holdups: list[Holdup]
+    overdue_sagas: int | None = 0  # None if a plan's own database cannot say
+    holdups: list[Holdup] = []
+    noun: str = Field(exclude=True)
+    unread_plans: list[str] = Field(default=[], exclude=True)
 
     @property
     def ok(self) -> bool:
         needy = (s.trouble or s.parked or s.escalated for s in self.services.values())
-        return not (self.kafka_trouble or self.overdue_orders or any(needy))
+        return not (self.kafka_trouble or self.overdue_sagas or any(needy))
+
+    def as_json(self) -> dict[str, Any]:
+        holdups = [
+            keyed_for(self.noun, {**holdup.model_dump(), **holdup.at_stake.fields})
+            for holdup in self.holdups
+        ]
+        return keyed_for(self.noun, self.model_dump() | {"holdups": holdups})
 
 
 async def read_status(
@@ -79,33 +91,61 @@ async def read_status(
         return ServiceStatus(vitals=vitals[service], **backlog)
 
     services = dict(zip(vitals, await asyncio.gather(*map(read, vitals)), strict=True))
-    try:
-        late = await databases.fetch("order", _LATE, late_after_s)
-    except OutageError:
-        return Status(
-            kafka_trouble=kafka_trouble, services=services, overdue_orders=None, holdups=[]
-        )
-    evidence, unreadable = await gather_evidence(databases, [row["order_id"] for row in late])
-    if strangers := {name for order in evidence for name in order.approvers} - vitals.keys():
-        vitals |= (await take_vitals(env, sorted(strangers)))[0]
-    return Status(
-        kafka_trouble=kafka_trouble,
-        services=services,
-        overdue_orders=late[0]["total"] if late else 0,
-        holdups=_holdups(evidence, Surroundings(vitals, kafka_trouble, unreadable)),
-    )
-
-
-def _holdups(orders: Iterable[Evidence], around: Surroundings) -> list[Holdup]:
-    holdups: dict[tuple[str, Cause], Holdup] = {}
-    for evidence in orders:
-        order, hold = evidence.rows.get("order"), evidence.rows.get("inventory")
-        if not order or order["saga"] != "RUNNING" or not (waiting := explain(evidence, around)):
+    status, overdue = Status(kafka_trouble=kafka_trouble, services=services, noun=noun_in(env)), 0
+    for view in views_in(env):
+        query = _LATE.format(table=view.own_table.name, awaits_a_signal=_awaits_a_signal(view.plan))
+        try:
+            late = await databases.fetch(view.name, query, late_after_s)
+        except OutageError:
+            status.unread_plans.append(view.name)
             continue
-        if (key := (waiting.service, waiting.cause)) not in holdups:
-            why = waiting.model_dump(exclude={"event", "since"})
-            holdups[key] = Holdup(example=evidence.order_id, since=order["created_at"], **why)
-        holdups[key].orders += 1
-        holdups[key].amount_minor[order["currency"]] += order["amount_minor"]
-        holdups[key].units_held += hold["units"] if hold and hold["status"] == "PENDING" else 0
-    return sorted(holdups.values(), key=lambda holdup: -holdup.orders)
+        overdue += late[0]["total"] if late else 0
+        sagas, unreadable = await gather_evidence(databases, view, [r["order_id"] for r in late])
+        if outsiders := {debt.service for saga in sagas for debt in saga.debts()} - vitals.keys():
+            vitals |= (await take_vitals(env, sorted(outsiders)))[0]
+        status.holdups += _holdups(
+            view, sagas, Surroundings(env, vitals, kafka_trouble, unreadable)
+        )
+    status.overdue_sagas = overdue or (None if status.unread_plans else 0)
+    status.holdups.sort(key=lambda holdup: -holdup.sagas)
+    return status
+
+
+def _awaits_a_signal(plan: Plan) -> str:
+    """SQL for a saga that waits only for a signal. That may take weeks, so it is not overdue."""
+
+    def is_past(step: str) -> str:
+        return f"(facts ? '{step}' OR terms -> 'skipped' ? '{step}')"
+
+    places = []
+    for version in plan.versions:
+        for number, stage in enumerate(version.stages):
+            if signals := [step for step in stage if step.signal]:
+                so_far = (step for each in version.stages[: number + 1] for step in each)
+                done = [is_past(step.name) for step in so_far if step not in signals]
+                has_all = " AND ".join(is_past(step.name) for step in signals)
+                shape = f"terms ->> 'shape' = '{version.shape}'"
+                places.append(" AND ".join([shape, *done, f"NOT ({has_all})"]))
+    if not places:
+        return "false"
+    request = plan.facts.cancel_requested
+    is_wanted = f"(status = 'CONFIRMED' OR NOT facts ? '{request.__name__}')" if request else "true"
+    return f"""coalesce(({" OR ".join(places)}) AND {is_wanted} AND unwinding IS NULL
+        AND escalation IS NULL AND (status = 'CONFIRMED' OR deadline_at > now()), false)"""
+
+
+def _holdups(view: PlanView, sagas: Iterable[Evidence], around: Surroundings) -> Iterator[Holdup]:
+    groups = defaultdict[tuple[str, Cause], list[tuple[Evidence, Waiting]]](list)
+    for saga in sagas:
+        if saga.is_running and (waiting := explain(saga, around)):
+            groups[waiting.service, waiting.cause].append((saga, waiting))
+    for group in groups.values():
+        oldest, waiting = group[0]
+        yield Holdup(
+            sagas=len(group),
+            example=oldest.saga_id,
+            since=oldest.own_row["created_at"],
+            plan=view.name,
+            at_stake=oldest.hooks.at_stake([saga for saga, _ in group]),
+            **waiting.model_dump(exclude={"event", "since"}),
+        )

@@ -1,25 +1,20 @@
 """A diagnosis in words, for the terminal and the console alike."""
 
-from collections.abc import Mapping
+import json
 from datetime import UTC, datetime
 
-from checkout.money import money
+from saga_runtime.facts import RUNTIME_FIELDS, Fact
 
 CAUSES = {
     "unsent": "unsent in its outbox",
     "lag": "behind consumer lag",
     "parked": "parked",
     "locked": "blocked in its database",
+    "version": "held back for a version of the plan",
     "provider": "waiting on its provider",
     "down": "the service is down",
-}
-MONEY = {
-    "none": "No money has moved",
-    "held": "The amount is held on the card, and not charged",
-    "unsettled": "Whether money has moved is not yet known",
-    "charged": "The card is charged",
-    "refunded": "The card was charged, and is refunded",
-    "released": "The hold on the card is released, and nothing was charged",
+    "signal": "waiting for a signal",
+    "escalated": "escalated to an operator",
 }
 
 
@@ -37,5 +32,11 @@ def age(since: datetime) -> str:
     return duration((datetime.now(UTC) - since).total_seconds())
 
 
-def amounts(minor: Mapping[str, int]) -> str:
-    return ", ".join(money(amount, currency) for currency, amount in sorted(minor.items()))
+def started(noun: str) -> str:
+    return "placed" if noun == "order" else "started"
+
+
+def fields_to_fill(kind: type[Fact]) -> str:
+    """A JSON object with the fact's required fields, for a person to complete."""
+    own = (field for field in kind.model_fields.items() if field[0] not in RUNTIME_FIELDS)
+    return json.dumps({field.alias or name: "..." for name, field in own if field.is_required()})

@@ -1,1 +1,1 @@
-"""One order's story, told from the topic."""
+"""One saga's story, told from the topic."""

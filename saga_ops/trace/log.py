@@ -1,4 +1,4 @@
-"""Finds one order's records on the topic, reading as little of it as it can."""
+"""Finds one saga's records on the topic, reading as little of it as it can."""
 
 from bisect import bisect_left
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from saga_runtime.kafka.clients import Kafka, offset_at, partition_for
 from saga_runtime.kafka.fetching import fetch, leaders
 from saga_runtime.kafka.records import Record
 
-# Late duplicates are worth a look, but an old order must not cost a read of all that came after.
+# Late duplicates are worth a look, but an old saga must not cost a read of all that came after.
 RECORDS_PAST_END = 5000
 # Nor may one that was stuck for days cost a read of all that came meanwhile.
 LONG_SPAN_RECORDS = 20_000
@@ -23,13 +23,14 @@ _NEAR_S = 1
 
 @dataclass(frozen=True)
 class Span:
-    """Where an order's events can lie. Records carry the time of the database that wrote them."""
+    """Where a saga's events can lie. Records carry the time of the database that wrote them."""
 
     start: datetime | None = None
     end: datetime | None = None
     only_recent: bool = False  # for an id that is most likely mistyped
     moments: Sequence[datetime] = ()  # sorted; a long span is read only near these
     deployment: str | None = None  # if known, other deployments' events are left out
+    opening: str | None = None  # the type of its first event; with that, one partition is enough
 
     def is_foreign(self, record: Record) -> bool:
         ours = self.deployment
@@ -68,22 +69,21 @@ class Found:
         ids = (envelope.header(record.headers, envelope.ID) for record in self.records)
         return {event_id.decode(errors="replace") for event_id in ids if event_id}
 
-    @property
-    def has_start(self) -> bool:
-        return any(
-            envelope.header(r.headers, envelope.TYPE) == b"OrderCreated" for r in self.records
-        )
+    def has(self, event_type: str) -> bool:
+        wanted = event_type.encode()
+        return any(envelope.header(r.headers, envelope.TYPE) == wanted for r in self.records)
 
 
-async def find_records(kafka: Kafka, order_id: str, span: Span) -> Found:
+async def find_records(kafka: Kafka, saga_id: str, span: Span) -> Found:
     found = Found()
     async with kafka.admin() as admin, kafka.consumer() as reader:
         partitions = await kafka.partitions(admin)
-        home = partitions.pop(partition_for(order_id, len(partitions)))
-        await _scan(reader, home, order_id.encode(), span, found)
-        if not found.has_start:  # partitions may have been added since it was placed
+        home = partitions.pop(partition_for(saga_id, len(partitions)))
+        await _scan(reader, home, saga_id.encode(), span, found)
+        # Partitions may have been added since it was started.
+        if not (found.has(span.opening) if span.opening else found.records):
             for partition in partitions:
-                await _scan(reader, partition, order_id.encode(), span, found)
+                await _scan(reader, partition, saga_id.encode(), span, found)
             found.records.sort(key=lambda record: record.partition == home.partition)
     return found
 

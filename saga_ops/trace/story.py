@@ -1,115 +1,127 @@
-"""An order's events and its present state, as data."""
+"""A saga's events and its present state, as data."""
 
-from collections.abc import Collection
+import json
+from collections.abc import Collection, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic import BaseModel, ConfigDict, Field
 
-from events import Line, Undo, Unwinding
-from events.registry import EVENT_TYPES
-from saga_ops.diagnosis.evidence import Databases, Evidence, gather_evidence
-from saga_ops.diagnosis.explaining import Money, Surroundings, Waiting, explain, where_the_money_is
-from saga_ops.diagnosis.owing import debts
+from saga_ops.diagnosis.evidence import Addition, Databases, Evidence, gather_evidence
+from saga_ops.diagnosis.explaining import Surroundings, Waiting, explain
 from saga_ops.diagnosis.vitals import Vitals, take_vitals
+from saga_ops.plans import PlanView, keyed_for, noun_in, view_named, views_in
+from saga_ops.trace.events import TracedEvent, traced
 from saga_ops.trace.footprints import find_footprints
-from saga_ops.trace.log import RECORDS_PAST_END, Found, Located, Span, find_records
-from saga_runtime import envelope
+from saga_ops.trace.log import RECORDS_PAST_END, Found, Span, find_records
 from saga_runtime.errors import OutageError, UserError
+from saga_runtime.facts import Signed
 from saga_runtime.kafka.clients import Kafka
-from saga_runtime.settings import SERVICES, Environment
+from saga_runtime.settings import Environment
 from saga_runtime.values import is_saga_id, printable
 
-COMPENSATIONS = frozenset(name for name, kind in EVENT_TYPES.items() if issubclass(kind, Undo))
 _MAX_READS = 3
-_MODELS: list[type[BaseModel]] = [*EVENT_TYPES.values(), Line, Unwinding]
-_FIELDS = {name for model in _MODELS for name in model.model_fields}
-_HARMLESS = (_FIELDS | {"country"}) - {"ship_to", "email", "payment_method"}
-_json_object = TypeAdapter(dict[str, Any]).validate_json
-
-
-class TracedEvent(BaseModel):
-    time: datetime
-    service: str
-    type: str
-    id: str
-    causation_id: str | None
-    partition: int
-    offset: int
-    compensation: bool
-    duplicate: bool
-    data: dict[str, Any] | None  # None if the value is not a JSON object
 
 
 class Trace(BaseModel):
-    order_id: str
-    status: str | None = None  # None if the order's row cannot be read
+    """It also has the fields that the plan's hooks add."""
+
+    model_config = ConfigDict(extra="allow")
+
+    saga_id: str
+    status: str | None = None  # None if the row in the plan's own service cannot be read
     saga: str | None = None
-    amount_minor: int | None = None
-    currency: str | None = None
-    money: Money = "none"
     waiting: Waiting | None = None  # None once the saga has ended
     events: list[TracedEvent] = []
     notes: list[str] = []
+    plan: str = Field(exclude=True)
+    noun: str = Field(exclude=True)
+    addition: Addition = Field(default=Addition(), exclude=True)
+
+    def as_json(self) -> dict[str, Any]:
+        first = {"saga_id": self.saga_id, "status": self.status, "saga": self.saga}
+        return keyed_for(self.noun, {**first, **self.addition.fields, **self.model_dump()})
 
 
-class NoSuchOrderError(UserError):
+class NoSuchSagaError(UserError):
     pass
 
 
-async def trace_order(env: Environment, order_id: str) -> Trace:
+async def trace_order(env: Environment, saga_id: str, plan: str | None = None) -> Trace:
     with closing(Databases(env)) as databases:
-        return await tell(env, databases, order_id)
+        return await tell(env, databases, saga_id, plan=plan)
 
 
 async def tell(
     env: Environment,
     databases: Databases,
-    order_id: str,
+    saga_id: str,
     known: tuple[dict[str, Vitals], str | None] | None = None,
     whole: bool = False,
+    plan: str | None = None,
 ) -> Trace:
     """Any one of the databases, the services or Kafka may be away. `known` saves taking vitals."""
-    if not is_saga_id(order_id):
-        raise NoSuchOrderError(f"there is no order {printable(order_id)}")
-    for _ in range(_MAX_READS):
-        trace, evidence, unreadable = await _read(env, databases, order_id, whole)
-        if trace.saga != "RUNNING" or not await _has_moved(databases, evidence):
+    views = [view_named(env, plan)] if plan else views_in(env)
+    for view in await _likely_plans(databases, views, saga_id) if is_saga_id(saga_id) else ():
+        for _ in range(_MAX_READS):
+            trace, evidence, unreadable = await _read(env, databases, view, saga_id, whole)
+            if trace.saga != "RUNNING" or not await _has_moved(databases, evidence):
+                break
+        if trace.events or evidence.rows:
             break
-    if not trace.events and not evidence.rows:
-        raise NoSuchOrderError(f"there is no order {printable(order_id)}")
+    else:
+        raise NoSuchSagaError(f"there is no {noun_in(env)} {printable(saga_id)}")
 
     _add_events(evidence, trace.events)
-    trace.money = where_the_money_is(evidence)
-    is_open = trace.saga == "RUNNING" if trace.saga else debts(evidence.steps, evidence.approvers)
-    if is_open:
-        vitals, kafka_trouble = known or await take_vitals(env, [*SERVICES, *evidence.approvers])
-        trace.waiting = explain(evidence, Surroundings(vitals, kafka_trouble, unreadable))
+    trace.addition = evidence.hooks.describe(evidence)
+    for name, value in trace.addition.fields.items():
+        setattr(trace, name, value)
+    if evidence.rows and not evidence.route:
+        trace.notes.append("This code lacks the version of the plan that the saga began under.")
+    owed = evidence.debts()
+    if trace.saga == "RUNNING" if trace.saga else owed:
+        services = list(dict.fromkeys([*view.tables, *(debt.service for debt in owed)]))
+        vitals, kafka_trouble = known or await take_vitals(env, services)
+        trace.waiting = explain(evidence, Surroundings(env, vitals, kafka_trouble, unreadable))
     return trace
 
 
+async def _likely_plans(
+    databases: Databases, views: Sequence[PlanView], saga_id: str
+) -> Sequence[PlanView]:
+    """The one whose services have rows of the saga, or else all."""
+    if len(views) == 1:
+        return views
+    found = [v for v in views if (await gather_evidence(databases, v, [saga_id]))[0][0].rows]
+    if len(found) > 1:
+        names = " and ".join(view.name for view in found)
+        raise UserError(f"{names} each have a saga {printable(saga_id)}: choose with --plan")
+    return found or views
+
+
 async def _read(
-    env: Environment, databases: Databases, order_id: str, whole: bool
+    env: Environment, databases: Databases, view: PlanView, saga_id: str, whole: bool
 ) -> tuple[Trace, Evidence, dict[str, str]]:
-    [evidence], unreadable = await gather_evidence(databases, [order_id])
-    trace = Trace(order_id=order_id, notes=list(dict.fromkeys(unreadable.values())))
-    if order := evidence.rows.get("order"):
-        trace.status, trace.saga = order["status"], order["saga"]
-        trace.amount_minor, trace.currency = order["amount_minor"], order["currency"]
-    elif "order" not in unreadable:
-        trace.notes.append("The order service has no such order.")
-    deployment = await _deployment(databases, unreadable)
+    [evidence], unreadable = await gather_evidence(databases, view, [saga_id])
+    notes = list(dict.fromkeys(unreadable.values()))
+    trace = Trace(saga_id=saga_id, plan=view.name, noun=view.noun, notes=notes)
+    if row := evidence.own_row:
+        trace.status, trace.saga = row["status"], row["saga"]
+    elif view.name not in unreadable:
+        trace.notes.append(f"The {view.name} service has no such {view.noun}.")
+    deployment = await _deployment(databases, [s for s in view.tables if s not in unreadable])
     span = replace(_span(evidence, unreadable), deployment=deployment)
+    span = replace(span, opening=view.plan.opening.__name__)
     try:
         if whole:
-            found = await find_records(
-                Kafka(env), order_id, Span(span.start, deployment=deployment)
-            )
+            span = replace(span, end=None, only_recent=False)
+            found = await find_records(Kafka(env), saga_id, span)
         else:
             found = await _follow_footprints(Kafka(env), databases, evidence, span)
-        _add_records(trace, found, evidence.steps)
+        others = {name for other in views_in(env) if other is not view for name in other.kinds}
+        _add_records(trace, found, evidence, others - view.kinds.keys())
     except OutageError as outage:
         if not evidence.rows:
             raise
@@ -117,31 +129,29 @@ async def _read(
     return trace, evidence, unreadable
 
 
-async def _deployment(databases: Databases, unreadable: Collection[str]) -> str | None:
-    for service in SERVICES:
-        if service not in unreadable:
-            with suppress(OutageError):
-                [(deployment,)] = await databases.fetch(service, "SELECT id FROM saga_deployment")
-                return str(deployment)
+async def _deployment(databases: Databases, services: Sequence[str]) -> str | None:
+    for service in services:
+        with suppress(OutageError):
+            [(deployment,)] = await databases.fetch(service, "SELECT id FROM saga_deployment")
+            return str(deployment)
     return None
 
 
 async def _has_moved(databases: Databases, evidence: Evidence) -> bool:
-    """The topic is read after the order's row, and would then contradict it."""
-    changed = "SELECT FROM orders WHERE order_id = $1 AND updated_at <> $2"
-    read_at = evidence.rows["order"]["updated_at"]
+    """The topic is read after the saga's row, and would then contradict it."""
+    view, read_at = evidence.view, evidence.own_row["updated_at"]
+    changed = f"SELECT FROM {view.own_table.name} WHERE order_id = $1 AND updated_at <> $2"
     with suppress(OutageError):
-        return bool(await databases.fetch("order", changed, evidence.order_id, read_at))
+        return bool(await databases.fetch(view.name, changed, evidence.saga_id, read_at))
     return False
 
 
 def _span(evidence: Evidence, unreadable: Collection[str]) -> Span:
-    if order := evidence.rows.get("order"):
-        is_running = order["saga"] == "RUNNING"
-        # An order that is stuck has had no event since its rows last changed, or very few.
-        changed_at = max(row["updated_at"] for row in evidence.rows.values())
-        return Span(order["created_at"], None if is_running and unreadable else changed_at)
-    return Span(only_recent="order" not in unreadable and not evidence.rows)
+    if row := evidence.own_row:
+        # A saga that is stuck has had no event since its rows last changed, or very few.
+        changed_at = max(each["updated_at"] for each in evidence.rows.values())
+        return Span(row["created_at"], None if evidence.is_running and unreadable else changed_at)
+    return Span(only_recent=evidence.view.name not in unreadable and not evidence.rows)
 
 
 async def _follow_footprints(
@@ -151,20 +161,23 @@ async def _follow_footprints(
     moments, event_ids = await find_footprints(databases, evidence)
     if moments and not span.end:
         moments.append(datetime.now(UTC))
-    found = await find_records(kafka, evidence.order_id, replace(span, moments=sorted(moments)))
+    found = await find_records(kafka, evidence.saga_id, replace(span, moments=sorted(moments)))
     if found.passed_over and event_ids - found.event_ids:
-        return await find_records(kafka, evidence.order_id, span)
+        return await find_records(kafka, evidence.saga_id, span)
     return found
 
 
-def _add_records(trace: Trace, found: Found, steps: Collection[str]) -> None:
+def _add_records(trace: Trace, found: Found, evidence: Evidence, of_other_plans: set[str]) -> None:
     seen: set[str] = set()
     for record in found.records:
-        trace.events.append(event := _traced(record, seen))
-        seen.add(event.id)
-    if trace.status and not found.has_start and (found.records or trace.saga != "RUNNING"):
+        if (event := traced(record, evidence, seen)).type not in of_other_plans:
+            trace.events.append(event)
+            seen.add(event.id)
+    has_start = found.has(evidence.view.plan.opening.__name__)
+    if trace.status and not has_start and (found.records or trace.saga != "RUNNING"):
         trace.notes.append("Some or all of its events have aged out of the topic.")
-    unseen = {step.rpartition(".")[2] for step in steps} - {event.type for event in trace.events}
+    proven = {label.rpartition(".")[2] for label in evidence.steps}
+    unseen = proven - {event.type for event in trace.events}
     if found.is_blocked:
         trace.notes.append("Reading stopped at a Kafka transaction that is still open.")
     if found.is_cut_short and (unseen or trace.saga in (None, "RUNNING")):
@@ -178,48 +191,17 @@ def _add_records(trace: Trace, found: Found, steps: Collection[str]) -> None:
 
 def _add_events(evidence: Evidence, events: list[TracedEvent]) -> None:
     """The topic has the exact times, and stands in for a database that is away."""
+    view = evidence.view
     for event in reversed(events):
-        data = event.data or {}
-        signer = f"{data['participant']}." if "participant" in data else ""
+        data, kind = event.data or {}, view.kinds.get(event.type)
+        signer = f"{data.get('participant')}." if kind and issubclass(kind, Signed) else ""
         evidence.steps[signer + event.type] = event.time
-        if event.type == "OrderCreated" and not evidence.approvers:
-            named = data.get("approvers")
-            evidence.approvers = list(map(str, named)) if isinstance(named, list) else ()
+        if event.type == view.plan.opening.__name__:
+            evidence.opening = data
+    if not evidence.rows:
+        terms = next(filter(None, ((e.data or {}).get("saga_terms") for e in events)), None)
+        evidence.route = view.own_table.route(terms and json.dumps(terms))
     # An outbox row lingers for a moment after the broker has taken it.
     sent = {event.id for event in events}
     for rows in evidence.unsent.values():
         rows[:] = [row for row in rows if row["event_id"] not in sent]
-
-
-def _traced(record: Located, seen: set[str]) -> TracedEvent:
-    def text(name: str) -> str:
-        return (envelope.header(record.headers, name) or b"").decode(errors="backslashreplace")
-
-    event_id = text(envelope.ID)
-    return TracedEvent(
-        time=datetime.fromtimestamp(record.timestamp / 1000, UTC),
-        service=text(envelope.SOURCE),
-        type=text(envelope.TYPE),
-        id=event_id,
-        causation_id=text(envelope.CAUSATION_ID) or None,
-        partition=record.partition,
-        offset=record.offset,
-        compensation=text(envelope.TYPE) in COMPENSATIONS,
-        duplicate=bool(event_id) and event_id in seen,
-        data=masked(record.value),
-    )
-
-
-def masked(value: bytes | None) -> dict[str, Any] | None:
-    """An event's fields, with values only for those known to be harmless: any may be malformed."""
-    with suppress(ValidationError):
-        return {name: _masked(name, field) for name, field in _json_object(value or b"").items()}
-    return None
-
-
-def _masked(name: str, value: object) -> object:
-    if isinstance(value, dict):
-        return {inner: _masked(inner, field) for inner, field in value.items()}
-    if isinstance(value, list):
-        return [_masked(name, item) for item in value]
-    return value if name in _HARMLESS else "***"

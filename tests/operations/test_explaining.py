@@ -2,20 +2,24 @@
 
 import asyncio
 import json
+from functools import partial
 
 import pytest
 
 from events.plan import checkout
-from saga_ops.diagnosis.owing import NEXT, debts
+from saga_ops.diagnosis import owing
 from saga_ops.trace.log import find_records
 from saga_ops.trace.story import trace_order
 from saga_plan.diagram import graph
 from saga_plan.participants import rulebooks
 from saga_runtime.postgres.database import Database
+from saga_runtime.protocol.route import Route
 from saga_runtime.settings import SERVICES
 from tests.support.orders import ADDRESS, body
 from tests.support.runs import checkout_runs
 from tests.support.system import database_away, until
+
+debts = partial(owing.debts, Route(checkout))
 
 
 async def sticks(system, order, service, event, cause, **settings):
@@ -169,7 +173,13 @@ async def test_it_says_that_no_event_is_parked_only_if_every_database_answered(s
 
 def test_what_comes_next_agrees_with_the_plan_that_the_rules_give():
     edges = {(cause.name, to.name, to.service) for cause, to in graph(checkout)}
-    assert {(debt.after, debt.event, debt.service) for debt in NEXT} <= edges
+    # Each fact up to the verdict, as the only one that is known.
+    heard = {
+        kind.__name__ for leg in Route(checkout).legs[:4] for kind in (leg.step.fact, *leg.closings)
+    }
+    owed = [debt for label in {"OrderCreated", *heard} for debt in debts({label})]
+    assert len(owed) == 12
+    assert {(debt.after, debt.event, debt.service) for debt in owed} <= edges
 
 
 def test_a_debt_is_owed_exactly_until_the_saga_has_ended():
