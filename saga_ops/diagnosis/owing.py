@@ -45,9 +45,9 @@ def _before_the_verdict(route: Route, steps: Labels) -> list[Debt]:
     stages = [stage for stage in route.stages if not stage[0].is_after_pivot]
     for number, stage in enumerate(stages):  # unwinding runs backwards, so this is how far it is
         if closing := next(filter(None, (_closing(leg, steps) for leg in stage)), None):
-            due = [leg for leg in stage if not _closing(leg, steps)]
-            due = due or (stages[number - 1] if number else [])
-            owed = [Debt(leg.step.service, _taking_back(leg, steps), closing) for leg in due]
+            beside = [(leg, leg.name in steps) for leg in stage if not _closing(leg, steps)]
+            due = beside or [(leg, True) for leg in (stages[number - 1] if number else [])]
+            owed = [Debt(leg.step.service, _taking_back(leg, done), closing) for leg, done in due]
             return owed or [Debt(plan.name, plan.facts.cancelled.__name__, closing)]
     if pivot and (skip := pivot.step.label_of(pivot.step.skipped)) in steps and pivot.is_final:
         return [Debt(plan.name, plan.facts.cancelled.__name__, skip)]
@@ -71,8 +71,8 @@ def _closing(leg: Leg, steps: Labels) -> str | None:
     return next((label for label in map(leg.step.label_of, leg.closings) if label in steps), None)
 
 
-def _taking_back(leg: Leg, steps: Labels) -> str:
-    undo = leg.step.undone if leg.name in steps else None
+def _taking_back(leg: Leg, is_done: bool) -> str:
+    undo = leg.step.undone if is_done else None
     return (undo or leg.step.skipped).__name__
 
 
