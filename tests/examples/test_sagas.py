@@ -11,6 +11,7 @@ from payment_svc.calls import CaptureRefused
 from saga_runtime import Refusal
 from saga_testing import Saga, an_order
 from tests.support import system
+from tests.support.orders import body
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 TRIP, REQUEST = travel.travel.examples[0], payout.payout.examples[0]
@@ -86,3 +87,15 @@ def test_points_are_revoked_in_their_turn_if_the_capture_fails():
     saga.answer(PaymentCaptured, CaptureRefused("the hold has expired"))
     assert saga.start(an_order()).saga == "FAILED"
     assert saga.events().index(loyalty.PointsRevoked) < saga.events().index(PaymentVoided)
+
+
+@pytest.mark.slow
+async def test_only_a_completed_order_keeps_its_points(infra, tmp_path):
+    async with system.deployed(infra, tmp_path, {"SAGA_APP": "examples.loyalty"}) as shop:
+        await shop.run_all()
+        sku = await shop.stocked()
+        kept, lost = [await shop.client.place(body(sku, country=c), 30) for c in ("US", "AQ")]
+        assert (kept["saga"], lost["saga"]) == ("COMPLETED", "FAILED")
+        assert "points_revoked" in lost["compensations_run"]
+        rows = await shop.sql("loyalty", "SELECT order_id, points FROM points")
+        assert [tuple(row) for row in rows] == [(kept["order_id"], 70)]

@@ -5,7 +5,7 @@ import pytest
 
 from saga_plan.scaffold import write_saga
 from saga_runtime.errors import UserError
-from tests.support.system import saga
+from tests.support.system import deployed, saga
 
 
 async def test_what_it_writes_passes_its_own_tests_and_the_verifier(tmp_path):
@@ -41,3 +41,19 @@ def test_it_never_overwrites(tmp_path, monkeypatch, taken):
     with pytest.raises(UserError, match=f"{taken} already exists"):
         write_saga("gala")
     assert {file.name: file.read_text() for file in tmp_path.iterdir()} == {taken: "mine"}
+
+
+@pytest.mark.slow
+async def test_what_it_writes_runs_on_kafka_and_postgres(infra, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_saga("matinee")
+    monkeypatch.syspath_prepend(tmp_path)
+    async with deployed(infra, tmp_path, {"SAGA_APP": "matinee"}) as system:
+        await system.run_all()
+        for card, ending in ("tok", "COMPLETED"), ("declined", "FAILED"):
+            body = {"saga_id": card, "show": "matinee", "card": card, "price_minor": 900}
+            waiting = {"Prefer": "wait=30"}
+            reply = await system.client.request("matinee", "POST", "/sagas/matinee", body, waiting)
+            assert reply.json["saga"] == ending
+        [(free,)] = await system.sql("seats", "SELECT free FROM shows")
+        assert free == 1_000_000 - 1
