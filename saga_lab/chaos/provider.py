@@ -79,7 +79,10 @@ class PlayedProvider:
         key, outcomes = question.key, question.outcomes
         if key in self._answers:
             return self._answers[key]
-        rng = random.Random(f"{self._seed}/{key}")
+        _, _, own_part = key.partition(
+            "/"
+        )  # without the deployment's id, which each run makes anew
+        rng = random.Random(f"{self._seed}/{own_part}")
         is_unlucky, is_unready = rng.random() < _REFUSED_SHARE, rng.random() < _NOT_YET_SHARE
         if is_unready and Outcome.NOT_YET in outcomes and key not in self._asked:
             self._asked.add(key)

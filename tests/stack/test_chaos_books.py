@@ -53,7 +53,9 @@ def test_a_saga_must_end_as_its_client_was_told():
 
 def test_the_key_decides_the_answer_and_takes_effect_once():
     outcomes = list(Outcome)
-    asked = [Question(key=f"k{n}", saga_id="s", fact="Held", outcomes=outcomes) for n in range(200)]
+    asked = [
+        Question(key=f"d/{n}", saga_id="s", fact="Held", outcomes=outcomes) for n in range(200)
+    ]
     provider, other = PlayedProvider([], seed=1), PlayedProvider([], seed=1)
     first, second, third = ([outcomes[provider.answer(q)] for q in asked] for _ in range(3))
     assert [outcomes[other.answer(q)] for q in reversed(asked)] == first[::-1]
