@@ -8,14 +8,13 @@ from saga_runtime.app import load_app
 from saga_runtime.participant import Participant
 from saga_runtime.serving.building import build_service
 from saga_runtime.serving.desk import Desk
+from saga_runtime.serving.erasing import Erasable
 from saga_runtime.settings import Environment
-from saga_runtime.web.erasing import erasure_routes
 
 
 def build(env: Environment) -> Participant[Order]:
-    service = build_service(env, "order")
+    service = build_service(env, "order", erasable=Erasable("ship_to"))
     [orders] = (member for member in load_app(env).members("order") if isinstance(member, Orders))
     desk = Desk(env, service, orders, view, ("amount_minor", "currency"))
     api.add_routes(service, desk, Terms.read(env))
-    service.add_admin_routes(erasure_routes(service.database, orders.table, "saga <> 'RUNNING'"))
     return service

@@ -2,8 +2,6 @@
 
 from saga_runtime.postgres.database import Database
 
-TABLE = "payments"
-
 _STARTED = """
     SELECT order_id, status, amount_minor, currency, client_secret FROM payments
     WHERE order_id = $1 AND status NOT IN ('NEW', 'SKIPPED')

@@ -30,7 +30,7 @@ from saga_runtime.rulebook import Rulebook
 from saga_runtime.settings import Environment
 from saga_runtime.web.app import create_app
 from saga_runtime.web.auth import Tokens
-from saga_runtime.web.operating import operator_routes
+from saga_runtime.web.operating import Resolving, operator_routes
 from saga_runtime.web.server import Server
 
 # Where in the log a participant begins. "now" is when it was first migrated, so it stays put.
@@ -70,6 +70,7 @@ class Participant(Generic[S]):
         counters: Counters | None = None,
         provider: Provider[S] | None = None,
         plan: Plan | None = None,
+        resolving: type[Resolving] = Resolving,
     ) -> None:
         self.name = rules.service
         self.tokens = Tokens.read(env)
@@ -84,7 +85,7 @@ class Participant(Generic[S]):
         self.app = create_app(self.name, provider_name, self.tokens, self.pulses, self.metrics)
         self.server = Server(env, self.name, self.app)
         parked = ParkedEvents(self.database, self.inbox)
-        self.add_admin_routes(operator_routes(self.inbox, parked))
+        self.add_admin_routes(operator_routes(self.inbox, parked, resolving))
 
         start_time = partial(_start_time, self.database, start)
         consumer = Consumer(

@@ -25,6 +25,8 @@ def build(env: Environment) -> Participant[Shipment]:
         "shipping",
         counters=None if capacity is None else storage.daily_slots(capacity),
         provider=_carrier(env),
+        erasable=storage.ADDRESSES,
+        resolving=api.ShipmentResolving,
     )
     api.add_routes(service)
     return service

@@ -2,8 +2,11 @@
 
 from saga_runtime.postgres.database import Database
 from saga_runtime.postgres.store import Counters
+from saga_runtime.serving.erasing import Erasable
+from shipping_svc.state import UNDONE, Status
 
-TABLE = "shipments"
+_CLOSED = ", ".join(f"'{status}'" for status in sorted({*UNDONE, Status.DISPATCHED}))
+ADDRESSES = Erasable("ship_to", has_ended=f"status IN ({_CLOSED})")
 
 _STARTED = """
     SELECT order_id, status, tracking_code FROM shipments

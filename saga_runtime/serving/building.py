@@ -10,8 +10,12 @@ from saga_runtime.postgres.store import Counters
 from saga_runtime.postgres.tables import SAGA_COUNTERS
 from saga_runtime.protocol.base import Member
 from saga_runtime.protocol.owner import Owner
+from saga_runtime.protocol.part import Part
+from saga_runtime.serving.erasing import Erasable, Eraser, erasure_routes
 from saga_runtime.serving.sagas import add_saga_routes
+from saga_runtime.serving.signals import add_signal_route
 from saga_runtime.settings import Environment
+from saga_runtime.web.operating import Resolving
 
 
 def build_service(
@@ -20,8 +24,10 @@ def build_service(
     *,
     counters: Counters | None = None,
     provider: Provider[Any] | None = None,
+    erasable: Erasable | None = None,
+    resolving: type[Resolving] = Resolving,
 ) -> Participant[Any]:
-    """A service with a table of its own shape brings its `counters`, `provider` and routes."""
+    """A service with a table of its own shape gives the options, and adds its own routes."""
 
     def lane_of(member: Member[Any]) -> dict[str, Any]:
         has_own_table = bool(type(member).table)
@@ -33,12 +39,20 @@ def build_service(
         }
 
     first, *others = members = load_app(env).members(name)
-    service = Participant(env, first.rules, first.table, start="beginning", **lane_of(first))
+    service = Participant(
+        env, first.rules, first.table, start="beginning", resolving=resolving, **lane_of(first)
+    )
     for member in others:
         service.add_rules(member.rules, member.table, **lane_of(member))
+    erasers = []
     for member in members:
+        own = erasable if erasable and type(member).table else Erasable()
+        erasers.append(Eraser(service.database, member, own))
+        if isinstance(member, Part):
+            add_signal_route(service, member)
         if isinstance(member, Owner) and not type(member).table:
             add_saga_routes(env, service, member)
+    service.add_admin_routes(erasure_routes(erasers))
     return service
 
 

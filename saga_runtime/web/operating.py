@@ -3,7 +3,7 @@
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, HTTPException, Path, Request
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, ValidationError
 
 from saga_runtime.decision import S
 from saga_runtime.engine import inputs
@@ -14,9 +14,10 @@ from saga_runtime.engine.parking import ParkedEvents
 from saga_runtime.engine.writer import Writer
 from saga_runtime.errors import RefusedError, describe
 from saga_runtime.postgres.store import Store
+from saga_runtime.protocol.rows import Progress
 from saga_runtime.resolutions import Abandon, MarkDone, Resolution, Retry
-from saga_runtime.values import MAX_INTEGER, SagaId
-from saga_runtime.web.bodies import Body, documented, read_body
+from saga_runtime.values import MAX_INTEGER, SagaId, printable
+from saga_runtime.web.bodies import Body, documented, invalid, read_body
 from saga_runtime.web.texts import OptionalText, RequiredText
 
 Verb = Literal["retry", "done", "abandon"]
@@ -29,7 +30,7 @@ class Signed(Body):
 
 
 class Resolving(Signed):
-    """Any other field is a correction for `retry`, or a field of the step's fact for `done`."""
+    """Any other field is one of the step's fact, for `done`. A subclass may add corrections."""
 
     model_config = ConfigDict(extra="allow")
 
@@ -41,6 +42,10 @@ class Resolving(Signed):
             return Abandon()
         return Retry(fields) if verb == "retry" else MarkDone(fields)
 
+    def action_name(self, verb: Verb) -> str:
+        """For the record of operators' actions."""
+        return verb
+
 
 class Effects(BaseModel):
     """What the action does, or in a dry run would do."""
@@ -51,7 +56,7 @@ class Effects(BaseModel):
     followers_applied: int = 0
 
 
-def operator_routes(inbox: Inbox, parked: ParkedEvents) -> APIRouter:
+def operator_routes(inbox: Inbox, parked: ParkedEvents, resolving: type[Resolving]) -> APIRouter:
     router = APIRouter()
 
     @router.post("/parked/{parked_id}/{verb}", openapi_extra=documented(Signed))
@@ -73,25 +78,33 @@ def operator_routes(inbox: Inbox, parked: ParkedEvents) -> APIRouter:
             effects.followers_applied = await parked.release_followers(event.order_id)
         return effects
 
-    @router.post("/escalations/{order_id:path}/{verb}", openapi_extra=documented(Resolving))
+    @router.post("/escalations/{order_id:path}/{verb}", openapi_extra=documented(resolving))
     async def resolve_escalation(order_id: SagaId, verb: Verb, request: Request) -> Effects:
-        body = await read_body(request, Resolving)
+        body = await read_body(request, resolving)
         message = body.as_message(verb)
         store = (writer := await _escalating(inbox, order_id)).store
+        given = [name for name, value in (body.model_extra or {}).items() if value is not None]
+        if given and not (verb == "done" and store.rules.state is Progress):
+            name, service = printable(min(given)), store.rules.service
+            raise HTTPException(422, f"{name}: the {service} service does not take it with {verb}")
         refusal = RefusedError(
             f"`{verb}` does not apply, or not while a provider call is unsettled"
         )
         if type(message) not in store.rules.rules:
             raise refusal
-        name = (
-            "retry with a correction"
-            if getattr(message, "fields", None) and verb == "retry"
-            else verb
-        )
         item = inputs.Request(
-            order_id, message, action=inputs.Action(name, body.operator, body.note)
+            order_id,
+            message,
+            action=inputs.Action(body.action_name(verb), body.operator, body.note),
         )
-        effects = await _rehearse(store, item)
+        try:
+            effects = await _rehearse(store, item)
+        except RefusedError as error:
+            if verb == "done" and isinstance(cause := error.__cause__, ValidationError):
+                raise invalid(cause) from None
+            if given and isinstance(error.__cause__, RefusedError):  # the fact has no such field
+                raise HTTPException(422, describe(error.__cause__)) from None
+            raise
         if not body.dry_run:
             await writer.submit(item)
         if not item.had_effect:

@@ -5,9 +5,9 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
-from saga_ops import client as client_module
 from saga_ops.client import Client, Problem
 from saga_runtime.errors import OutageError, UserError
+from saga_runtime.web import calling as client_module
 
 HANG_UP = None
 
