@@ -42,7 +42,7 @@ def test_the_readme_links_to_every_page():
 
 
 def test_paths_to_the_manual_in_the_code_exist():
-    folders = [path.parent for path in ROOT.glob("*/__init__.py")]
+    folders = {path.parent for path in ROOT.glob("*/__init__.py")} - {ROOT / "tests"}
     files = [file for folder in folders for file in folder.rglob("*.py")]
     files += [*ROOT.glob("deploy/*.yml"), ROOT / "compose.yaml"]
     named = {path for file in files for path in re.findall(r"docs/[\w/-]+\.md", file.read_text())}

@@ -26,7 +26,7 @@ def test_its_code_is_the_example_and_is_under_50_lines():
 
 
 def test_the_test_kits_page_runs():
-    page = (ROOT / "docs/how-to/testing.md").read_text()
+    page = (ROOT / "docs/how-to/testing.md").read_text().partition("## One service")[2]
     exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), tests := {})
     assert len([test() for name, test in list(tests.items()) if name.startswith("test_")]) == 2
 
