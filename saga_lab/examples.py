@@ -14,4 +14,4 @@ def openings(plan: Plan) -> list[Fact]:
 
 
 def example_body(fact: Fact) -> dict[str, Any]:
-    return fact.model_dump(mode="json", by_alias=True, exclude=set(RUNTIME_FIELDS))
+    return fact.model_dump(mode="json", by_alias=True, round_trip=True, exclude=set(RUNTIME_FIELDS))

@@ -10,7 +10,7 @@ import pytest
 
 from checkout import SERVICES
 from saga_lab.stack import ProcessError, free_port
-from saga_runtime.settings import read_env_file
+from saga_runtime.settings import default_ports, read_env_file
 from tests.support.images import ROOT
 from tests.support.up import Up
 
@@ -102,17 +102,26 @@ async def test_a_signal_during_start_up_stops_everything(tmp_path, number):
 @pytest.mark.slow
 async def test_a_users_app_starts_as_printed_and_keeps_its_data_apart(tmp_path):
     shutil.copytree(ROOT / "examples/travel", tmp_path / "travel")
-    async with Up(tmp_path, cwd=tmp_path, SAGA_APP="travel") as up:
+
+    def ports_for(app):
+        return {
+            f"SAGA_{name.upper()}_PORT": str(free_port())
+            for name in default_ports({"SAGA_APP": app})
+        }
+
+    async with Up(tmp_path, cwd=tmp_path, SAGA_APP="travel", **ports_for("examples.travel")) as up:
         printed = up.output().partition("another terminal:\n")[2].partition("  saga trace")[0]
         answer = subprocess.run(["sh", "-c", printed], capture_output=True, text=True).stdout
         assert '"saga":"COMPLETED"' in answer, up.output()
     travel = read_env_file(up.env_file)
     assert travel.keys() >= {"SAGA_APP", "SAGA_HOTELS_DSN", "SAGA_HOTELS_PORT"}
-    async with Up(tmp_path, cwd=tmp_path, SAGA_APP="checkout"):
+    async with Up(tmp_path, cwd=tmp_path, SAGA_APP="checkout", **ports_for("checkout")):
         checkout = read_env_file(up.env_file)
     assert "SAGA_HOTELS_DSN" not in checkout
     assert checkout["SAGA_TOPIC"] != travel["SAGA_TOPIC"]
-    async with Up(tmp_path, cwd=tmp_path, SAGA_APP="examples.loyalty"):
+    async with Up(
+        tmp_path, cwd=tmp_path, SAGA_APP="examples.loyalty", **ports_for("examples.loyalty")
+    ):
         assert read_env_file(up.env_file)["SAGA_ORDER_DSN"] == checkout["SAGA_ORDER_DSN"]
     async with Up(tmp_path, "--infra-only", cwd=tmp_path, SAGA_APP="travel"):
         assert read_env_file(up.env_file) == travel
