@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass
 
+from saga_lab.examples import example_body
 from saga_ops.client import Client, Json, escape
 from saga_runtime import Plan, Step
+from saga_runtime.protocol.samples import sample_of
 
 
 @dataclass(frozen=True)
@@ -24,10 +26,11 @@ class SagaAt:
         return dict(await client.call(self.plan.name, "POST", f"{self._path}/cancel"))
 
     async def signal(self, client: Client, step: Step, fields: Json, refusal: str | None) -> None:
-        name, body = (
-            (step.name, fields) if refusal is None else (step.refused.__name__, {"reason": refusal})
-        )
-        await client.call(step.service, "POST", f"{self._path}/signals/{name}", body)
+        name = step.name
+        if refusal is not None:  # it may have fields of its own
+            name = step.refused.__name__
+            fields = example_body(sample_of(step.refused, self.plan.examples)) | {"reason": refusal}
+        await client.call(step.service, "POST", f"{self._path}/signals/{name}", fields)
 
     @property
     def _path(self) -> str:
