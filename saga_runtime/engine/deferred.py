@@ -19,13 +19,15 @@ from saga_runtime.postgres.store import MAX_BATCH_BYTES
 
 _RETRIES_BEFORE_PARKING = 3
 _BUSY_S = 0.25
-_IDLE_S = 5  # only for events that another replica deferred, and then left behind
-# The longer an event has waited, the less often it is tried, up to every 2 s.
+_IDLE_S = 1  # only for events that another replica deferred, as for want of newer code
+# The longer an event has waited, the less often it is tried, up to every 2 s. Those of a version
+# that this replica lacks are left alone, or it would use up the turns of one that has it.
 _CLAIM = f"""
     WITH due AS (
         SELECT id, coalesce(octet_length(value), 0) AS size_bytes FROM deferred_events d
         WHERE retry_at <= now()
           AND NOT EXISTS (SELECT FROM deferred_events WHERE order_id = d.order_id AND id < d.id)
+          AND NOT EXISTS (SELECT FROM unnest($1::bytea[]) mark WHERE position(mark IN value) > 0)
         ORDER BY retry_at, id LIMIT {MAX_BATCH} FOR UPDATE SKIP LOCKED)
     UPDATE deferred_events SET retry_at = now() + least((now() - deferred_at) / 4, '2 s')
     WHERE id = ANY(ARRAY(
@@ -61,7 +63,8 @@ class DeferredEvents:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._has_news.wait(), _IDLE_S)
             return
-        due = sorted(map(Parked.of, await self._database.fetch(_CLAIM)), key=lambda d: d.id)
+        claimed = await self._database.fetch(_CLAIM, list(self._inbox.versions.lacking))
+        due = sorted(map(Parked.of, claimed), key=lambda d: d.id)
         self.pulse.rest()  # a lock may last, and is no fault of this service's
         # A crash before the removal leaves a duplicate, which the step log drops.
         if settled := list(filter(None, await asyncio.gather(*map(self._resume, due)))):

@@ -1,6 +1,7 @@
 """Which sagas this replica's code can run. The others wait for a replica that can."""
 
 import re
+from collections import deque
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 
@@ -51,6 +52,8 @@ class Versions:
 
     def __init__(self, plans: Iterable[Plan]) -> None:
         self._routes = {plan.name: Routes(plan) for plan in plans}
+        # How the facts of each version that it was found to lack can be told in SQL.
+        self.lacking = deque[bytes](maxlen=20)
         self._judge = lru_cache(maxsize=1000)(self._wait_for)
 
     def reason_to_wait(self, value: bytes | None) -> str | None:
@@ -66,6 +69,9 @@ class Versions:
         routes = self._routes.get(terms.plan)
         if not routes or routes.plan.version_for(terms) or routes.is_retired(terms):
             return None
+        mark = f'"plan":"{terms.plan}","version":{terms.version},"shape":"{terms.shape}"'.encode()
+        if mark not in self.lacking:
+            self.lacking.append(mark)
         return (
             f"it waits for a replica that has version {terms.version} of the plan {terms.plan},"
             " as it was when the saga began"
