@@ -4,9 +4,11 @@ from typing import Annotated
 
 import typer
 
-from saga_ops.client import Client, Json, Problem
+from saga_ops.client import Client
+from saga_ops.erasing import Erasure
+from saga_ops.plans import noun_in
 from saga_runtime.errors import UserError
-from saga_runtime.settings import read_environment
+from saga_runtime.settings import Environment, read_environment
 from saga_runtime.values import printable
 
 app = typer.Typer()
@@ -14,40 +16,29 @@ app = typer.Typer()
 
 @app.command()
 def erase(
-    order_ids: Annotated[list[str] | None, typer.Argument()] = None,
+    saga_ids: Annotated[list[str] | None, typer.Argument()] = None,
     older_than_days: Annotated[
-        float | None, typer.Option(min=0, help="Every order that ended this long ago.")
+        float | None, typer.Option(min=0, help="Every saga that ended this long ago.")
     ] = None,
 ) -> None:
-    """Erase the addresses of finished orders from the databases."""
-    if bool(order_ids) == (older_than_days is not None):
-        raise UserError("give either order ids or --older-than-days")
-    wanted: list[Json] = [{"order_id": order_id} for order_id in order_ids or []]
-    if not asyncio.run(_erase_all(wanted or [{"older_than_days": older_than_days}])):
-        raise typer.Exit(1)
+    """Erase the secrets of sagas that have ended, such as addresses, from the databases."""
+    env = read_environment()
+    if bool(saga_ids) == (older_than_days is not None):
+        raise UserError(f"give either {noun_in(env)} ids or --older-than-days")
+    erasure = asyncio.run(_erase(env, saga_ids or [], older_than_days))
+    print(erasure)
+    raise typer.Exit(1 if erasure.refusals else 0)
 
 
-async def _erase_all(wanted: list[Json]) -> bool:
-    """Returns whether none was refused."""
-    erased, is_whole = {"order": 0, "shipping": 0}, True
-    async with Client(read_environment()) as client:
-        for which in wanted:
-            try:
-                for service in erased:
-                    erased[service] += await _erase(client, service, which)
-            except Problem as problem:
-                if problem.status not in (404, 409):
-                    raise
-                print(printable(f"error: {which['order_id']}: {problem}"), file=sys.stderr)
-                is_whole = False
-    print(f"Erased from {erased['order']:,} orders and {erased['shipping']:,} shipments.")
-    return is_whole
-
-
-async def _erase(client: Client, service: str, which: Json) -> int:
-    page = await client.erase(service, which)
-    erased = int(page["erased"])
-    while page["next"]:
-        page = await client.erase(service, which | {"after": page["next"]})
-        erased += page["erased"]
-    return erased
+async def _erase(env: Environment, saga_ids: list[str], older_than_days: float | None) -> Erasure:
+    async with Client(env) as client:
+        erasure = Erasure(env, client)
+        try:
+            for saga_id in saga_ids:
+                await erasure.by_id(saga_id)
+            if older_than_days is not None:
+                await erasure.by_age(older_than_days)
+        finally:
+            for refusal in erasure.refusals:
+                print(printable(f"error: {refusal}"), file=sys.stderr)
+    return erasure

@@ -78,10 +78,10 @@ async def tell(
     trace.addition = evidence.hooks.describe(evidence)
     for name, value in trace.addition.fields.items():
         setattr(trace, name, value)
-    if evidence.rows and not evidence.route:
+    if evidence.steps and not evidence.route:
         trace.notes.append("This code lacks the version of the plan that the saga began under.")
     owed = evidence.debts()
-    if trace.saga == "RUNNING" if trace.saga else owed:
+    if trace.saga == "RUNNING" if trace.saga else owed or evidence.deferred:
         services = list(dict.fromkeys([*view.tables, *(debt.service for debt in owed)]))
         vitals, kafka_trouble = known or await take_vitals(env, services)
         trace.waiting = explain(evidence, Surroundings(env, vitals, kafka_trouble, unreadable))

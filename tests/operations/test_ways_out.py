@@ -9,7 +9,7 @@ from events import OrderApproved, OrderCancelled, OrderConfirmed
 from saga_runtime import Unwinding
 from saga_testing import an_order
 from tests.support.operating import escalated, resolve
-from tests.support.orders import body, unique
+from tests.support.orders import ADDRESS, body, unique
 from tests.support.system import deployed
 
 STRAY = Unwinding(reason="a stray event")
@@ -44,6 +44,7 @@ async def test_confirmed_but_no_stock_is_held_is_done_by_hand(store):
     assert (await store.client.order(order_id, 30))["saga"] == "COMPLETED"
 
 
+@pytest.mark.slow
 async def test_confirmed_but_no_stock_is_held_is_abandoned_and_refunded(store):
     order_id = await confirmed_without_stock(store)
     await resolve(store, "abandon", "inventory", order_id)
@@ -51,6 +52,7 @@ async def test_confirmed_but_no_stock_is_held_is_abandoned_and_refunded(store):
     assert await store.status("payment", order_id) == "REFUNDED"
 
 
+@pytest.mark.slow
 async def test_a_confirmation_of_an_order_that_was_refused_is_cleared(store):
     order_id = (await store.client.place(body("none in stock"), 30))["order_id"]
     await store.publish(OrderConfirmed(order_id=order_id))
@@ -60,7 +62,9 @@ async def test_a_confirmation_of_an_order_that_was_refused_is_cleared(store):
     assert (await store.client.order(order_id))["saga"] == "FAILED"
 
 
-@pytest.mark.parametrize(("verb", "available"), [("done", 99), ("abandon", 100)])
+@pytest.mark.parametrize(
+    ("verb", "available"), [pytest.param("done", 99, marks=pytest.mark.slow), ("abandon", 100)]
+)
 async def test_undone_but_its_stock_is_sold(store, verb, available):
     order_id = (await store.client.place(body(sku := await store.stocked())))["order_id"]
     await store.publish(OrderApproved(order_id=order_id, participant="gate"))
@@ -90,3 +94,13 @@ async def test_money_is_held_past_the_deadline_for_an_order_that_nobody_will_dec
     await resolve(store, "abandon", "payment", order_id)
     for service, status in zip(SERVICES[1:], ("RELEASED", "VOIDED", "RELEASED"), strict=True):
         await store.reaches(service, order_id, status)
+
+
+async def test_done_takes_the_fields_of_the_steps_fact(shop):
+    order = body(await shop.stocked(), ship_to=ADDRESS | {"postal_code": "UNDELIVERABLE"})
+    order_id = (await shop.client.place(order))["order_id"]
+    await shop.reaches("shipping", order_id, "DISPATCH_FAILED")
+    refused = await shop.saga("parked", "done", f"shipping:{order_id}", "--fields", '["1Z"]')
+    assert (refused.code, "must be a JSON object" in refused.err) == (2, True)
+    await resolve(shop, "done", "shipping", order_id, "--fields", '{"tracking_code": "1Z"}')
+    assert (await shop.client.shipments(order_id))[0]["tracking_code"] == "1Z"
