@@ -1,39 +1,71 @@
 import gc
 import time
+from collections import Counter
+from typing import Annotated, Any
 
 import typer
 
-from saga_cli.arguments import Participants
+from saga_cli.arguments import Participants, app_with
 from saga_cli.console import console
-from saga_plan.participants import rulebooks
 from saga_plan.verify import verdict
+from saga_runtime.protocol.plan import Plan
+from saga_runtime.rulebook import Rulebook
 
 app = typer.Typer()
 
+Effort = Annotated[
+    float,
+    typer.Option(min=0, help="How much to explore once each service in turn has been slow."),
+]
+
 
 @app.command()
-def verify(participants: Participants = None) -> None:
+def verify(participants: Participants = None, effort: Effort = 1) -> None:
     """Explore the ways that a saga can go, and check the guarantees in each state."""
-    books, out, started_at = rulebooks(participants or []), console(), time.monotonic()
+    (loaded, packages), out = app_with(participants), console()
+    guests = [package.rules for package in packages]
     gc.disable()  # every state is kept, so there is nothing to collect
-    result = verdict.verify(books)
-    for flaw in result.flaws:
-        out.print(f"✗ {flaw}", style="bold red", soft_wrap=True)
-    if result.breach:
-        out.print(f"✗ {result.breach.what}", style="bold red", soft_wrap=True)
-        out.print(result.breach.as_table())
-    if not result.ok:
-        raise typer.Exit(1)
-    out.print(
-        f"{result.states:,} states of {result.orders} sample orders, and"
-        f" {result.contested_states:,} of two that compete for the last units, in"
-        f" {time.monotonic() - started_at:.1f} s.",
-        f"Bounds: {verdict.BOUNDS}",
-        sep="\n",
-        soft_wrap=True,
+    for plan in loaded.plans:
+        started_at = time.monotonic()
+        own = [book for book in guests if _listens(book, plan) or not _is_known(book, loaded.plans)]
+        result = verdict.verify(plan, *own, app=loaded, effort=effort)
+        for flaw in result.flaws:
+            out.print(f"✗ {flaw}", style="bold red", soft_wrap=True)
+        if result.breach:
+            where = f" ({result.breached})" * bool(result.breached)
+            out.print(f"✗ {result.breach.what}{where}", style="bold red", soft_wrap=True)
+            out.print(result.breach.as_table())
+        if not result.ok:
+            raise typer.Exit(1)
+        out.print(*_explored(result, time.monotonic() - started_at), sep="\n", soft_wrap=True)
+        names = ", ".join([*plan.services, *(book.service for book in own)])
+        out.print(f"✓ The guarantees hold for {names}, within these bounds.", style="bold green")
+        gc.collect()
+
+
+def _listens(book: Rulebook[Any], plan: Plan) -> bool:
+    return any(kind in book.rules for version in plan.versions for kind in version.fact_types())
+
+
+def _is_known(book: Rulebook[Any], plans: tuple[Plan, ...]) -> bool:
+    return any(_listens(book, plan) for plan in plans)
+
+
+def _explored(result: verdict.Result, took_s: float) -> list[str]:
+    samples = f"{len(result.slow)} sample {result.noun}{'s' * (len(result.slow) > 1)}"
+    contested = f", and {result.contested_states:,} of {result.contested}"
+    slow = (
+        f"{'all' if most is None else f'any {most}'} in {count} of {len(result.slow)} samples"
+        for most, count in Counter(result.slow).items()
     )
+    lines = [
+        f"{result.states:,} states of {samples}{contested * bool(result.contested_states)},"
+        f" in {took_s:.1f} s.",
+        f"Bounds: {verdict.BOUNDS}",
+        f"Services that are slow at once, while the rest act promptly: {'; '.join(slow)}."
+        + " Raise --effort for more." * result.is_cut_short,
+    ]
     if result.unchecked:
         rules = " and ".join(result.unchecked)
-        out.print(f"Not checked, as nobody here publishes the event: {rules}.", soft_wrap=True)
-    names = ", ".join(book.service for book in books)
-    out.print(f"✓ The guarantees hold for {names}, within these bounds.", style="bold green")
+        lines.append(f"Not checked, as nobody here publishes the event: {rules}.")
+    return lines

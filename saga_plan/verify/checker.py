@@ -4,7 +4,8 @@ from collections.abc import Hashable
 from operator import attrgetter
 
 from saga_plan.verify import guarantees
-from saga_plan.verify.parts import Move, Part, Parts
+from saga_plan.verify.moves import Move, Part
+from saga_plan.verify.parts import Parts
 
 _present_of = attrgetter("present")
 
@@ -30,10 +31,14 @@ class Checker:
     def _check_part(self, part: Part) -> str | None:
         if (replayed := self._replayed.get((part.contents, part.repeats))) is None:
             replayed = self._replayed[part.contents, part.repeats] = set()
-            if flaw := guarantees.check_storage(part):
+            if flaw := guarantees.check_storage(part) or guarantees.check_way_out(
+                self._parts, part
+            ):
                 return flaw
         for bit in sorted(part.heard - replayed):
             replayed.add(bit)
-            if flaw := guarantees.check_duplicate(part, self._parts.deliveries[bit][1]):
+            if flaw := guarantees.check_duplicate(
+                self._parts, part, self._parts.deliveries[bit][1]
+            ):
                 return flaw
         return None

@@ -1,56 +1,73 @@
-"""Which rules the searches have run. Nothing is known of the others."""
+"""What the searches have reached: a plan's steps, and a guest's rules. Nothing is known of the rest."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from events import Event
-from saga_plan.declared import Books, publishers, steps
-from saga_plan.verify.parts import Move, is_idle
-from saga_runtime.decision import DeadlinePassed
+from saga_plan.verify.moves import Move
+from saga_plan.verify.subject import Cast
+from saga_runtime.decision import DeadlinePassed, Role
+from saga_runtime.facts import Fact
 from saga_runtime.resolutions import Resolution
 from saga_runtime.rulebook import Rulebook
+
+Books = Sequence[Rulebook[Any]]
 
 _ADD_AN_ORDER = "add an order that leads there to its `sample_orders`"
 _ADD_EXAMPLES = "give the class an `examples(order)` class method"
 
 
 class Coverage:
-    def __init__(self, books: Books, moves: Iterable[Move]) -> None:
-        self._books = books
+    def __init__(self, moves: Iterable[Move]) -> None:
+        self.done: set[type[Fact]] = set()
         self._triggers: set[tuple[str, type]] = set()
         self._effects: set[tuple[str, type]] = set()
         for move in moves:
-            service = move.before.book.service
+            service = move.before.service
+            self.done.update(move.after.deeds.done)
             self._effects.update((service, type(effect)) for effect in move.effects)
             # An operator is told that an action is refused if it changes nothing.
-            is_action = isinstance(move.message, Resolution)
-            if not (is_action and move.turn and is_idle(move.before.row, move.turn)):
+            if not (isinstance(move.message, Resolution) and move.is_idle):
                 self._triggers.add((service, move.trigger))
 
     def is_within(self, other: "Coverage") -> bool:
         return self._triggers <= other._triggers and self._effects <= other._effects
 
-    def gaps(self) -> Iterator[str]:
-        for book in self._books:
+    def gaps(self, cast: Cast) -> Iterator[str]:
+        """The protocol's rules declare all that their service can do, so only a guest's count."""
+        for book in cast.guests:
             service = book.service
             for kind in book.rules:
-                if (service, kind) not in self._triggers and _can_come(self._books, book, kind):
+                if (service, kind) not in self._triggers and _can_come(cast.books, book, kind):
                     yield _unreached(book, kind, _advice(kind))
-            for effect in dict.fromkeys(e for step in steps([book]) for e in step.effects):
+            for effect in dict.fromkeys(e for rule in book.rules.values() for e in rule.effects):
                 if (service, effect) not in self._effects:
                     yield f"{service} never gives {effect.__name__}: {_ADD_AN_ORDER}"
 
 
-def unreachable(guests: Books, books: Books) -> Iterator[str]:
-    """The gaps that need no search to be seen."""
-    for book in books:
+def declared_flaws(cast: Cast) -> Iterator[str]:
+    """Those that need no search to be seen."""
+    for book in cast.books:
+        service = book.service
+        for name, event in book.events.items():
+            if not (_is_published(cast.books, event) or event.is_optional):
+                yield f"{service} waits for {name}, which nobody publishes"
+        undone = {call.ends for call in book.calls.values() if call.role is Role.UNDO}
+        for name, call in book.calls.items():
+            if not call.outcomes:
+                yield f"{service} calls {name}, which declares no outcomes"
+            for outcome in {type(outcome) for outcome in call.outcomes} - book.rules.keys():
+                yield f"{service} has no rule for {outcome.__name__}, an outcome of {name}"
+            is_by_hand = call in cast.own_calls or call not in cast.fact_of
+            if is_by_hand and call.role in (Role.HOLD, Role.PIVOT) and call not in undone:
+                yield f"{service} calls {name}, a {call.role.value} with no undo"
+    for book in cast.guests:
         if not book.rules:
             yield f"{book.service} has no rules"
-        for kind in (kind for kind in book.rules if not _can_come(books, book, kind)):
-            if not issubclass(kind, Event):
-                yield _unreached(book, kind, f"list it in a call's `outcomes`, or {_ADD_EXAMPLES}")
-            elif book in guests:
+        for kind in (kind for kind in book.rules if not _can_come(cast.books, book, kind)):
+            if issubclass(kind, Fact):
                 yield _unreached(book, kind, f"name its publisher too, or {_ADD_EXAMPLES}")
+            else:
+                yield _unreached(book, kind, f"list it in a call's `outcomes`, or {_ADD_EXAMPLES}")
 
 
 def unused_options(books: Books) -> Iterator[str]:
@@ -64,9 +81,13 @@ def unused_options(books: Books) -> Iterator[str]:
 def _can_come(books: Books, book: Rulebook[Any], kind: type) -> bool:
     if hasattr(kind, "examples") or kind in book.outcomes:
         return True
-    if issubclass(kind, Event):
-        return bool(publishers(books, kind))
-    return issubclass(kind, DeadlinePassed | Resolution) or book is books[0]  # it has the clients
+    if issubclass(kind, Fact):
+        return _is_published(books, kind)
+    return issubclass(kind, DeadlinePassed | Resolution)
+
+
+def _is_published(books: Books, kind: type[Fact]) -> bool:
+    return any(kind in rule.effects for book in books for rule in book.rules.values())
 
 
 def _unreached(book: Rulebook[Any], kind: type, advice: str) -> str:

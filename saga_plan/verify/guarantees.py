@@ -3,14 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from saga_plan.verify.deeds import reason_of
 from saga_plan.verify.ledger import in_words
-from saga_plan.verify.parts import PLENTY, Fault, Move, Part, is_idle
+from saga_plan.verify.moves import Fault, Move, Part, is_idle
+from saga_plan.verify.parts import Parts
+from saga_plan.verify.saga_checks import check_ending, check_order, check_verdict
+from saga_plan.verify.step_checks import check_member
 from saga_plan.verify.subject import Subject
-from saga_runtime.decision import Call, Refusal, Role
+from saga_runtime.decision import Call, Role
 from saga_runtime.engine.stored import through_storage
 from saga_runtime.errors import describe
-from saga_runtime.facts import Fact
-from saga_testing.turn import Turn, take_turn
+from saga_runtime.facts import Fact, Setback
+from saga_runtime.protocol.rows import Saga, Status
+from saga_runtime.resolutions import Resolution
+from saga_testing.turn import Turn
 
 _DAY_S = 24 * 60 * 60
 # How much longer than the saga's time-out a service may wait. Nothing waits for a guest.
@@ -25,7 +31,7 @@ def check_move(subject: Subject, move: Move) -> str | None:
     rule = book.rules[move.trigger]
     if not turn:
         return f"{book.service}'s rule {rule.decide.__name__} raises {move.error}"
-    for effect in turn.effects:
+    for effect in turn.effects if move.message is not subject.opening_request else ():
         if type(effect) not in rule.effects:
             return f"{rule.decide.__name__} does not declare {type(effect).__name__}"
     flaw = (
@@ -35,14 +41,15 @@ def check_move(subject: Subject, move: Move) -> str | None:
     )
     if flaw:
         return f"{book.service} {flaw}"
-    if book is subject.books[0] and (flaw := _check_verdict(subject, move, turn)):
+    if book is subject.books[0] and (flaw := next(check_verdict(subject, move), None)):
         return flaw
-    return subject.check_move(move)
+    flaw = subject.checks.check_move(move)
+    return flaw or (check_member(subject, move) if move.before.member else None)
 
 
 def check_storage(part: Part) -> str | None:
     """Another replica knows only what it reads back."""
-    service, row = part.book.service, part.row
+    service, row = part.service, part.row
     try:
         stored = through_storage(part.book, row)
     except Exception as error:
@@ -56,66 +63,76 @@ def check_storage(part: Part) -> str | None:
     return None
 
 
-def check_duplicate(part: Part, event: Fact) -> str | None:
+def check_duplicate(parts: Parts, part: Part, event: Fact) -> str | None:
     """Any event that a service has had may come again, even once its step has been pruned."""
-    book, pruned = part.book, replace(part.row, steps=set(part.repeats))
+    pruned = replace(part.row, steps=set(part.repeats))
     try:
-        turn = take_turn(book, pruned, event, dict.fromkeys(book.counters_for(event), PLENTY))
+        turn, _, _ = parts.turn(part, pruned, event)
     except Exception as error:
-        return f"a duplicate of {event.step} makes {book.service} raise {describe(error)}"
+        return f"a duplicate of {event.step} makes {part.service} raise {describe(error)}"
     if is_idle(pruned, turn):
         return None
-    return f"a duplicate of {event.step} would now have an effect in {book.service}"
+    return f"a duplicate of {event.step} would now have an effect in {part.service}"
+
+
+def check_way_out(parts: Parts, part: Part) -> str | None:
+    """While a call is open, its answer is the way out."""
+    if not (part.member and (escalation := part.row.state.escalation)) or part.row.call:
+        return None
+    if any(isinstance(m.message, Resolution) and not m.is_idle for m in parts.own_moves(part)):
+        return None
+    return f"{part.service} refuses every action of an operator, though it says: {escalation}"
 
 
 def check_state(subject: Subject, parts: Sequence[Part]) -> str | None:
     saga = parts[0].row.state
-    if saga.is_open and not parts[0].has_deadline:
+    if saga.is_open and parts[0].deadline_s is None:
         return "the saga is running with no deadline"
-    for part in () if subject.verdict(saga) else parts:
+    for part in parts if saga.status is Status.PENDING else ():
         if (call := part.row.call) and call.role is Role.IRREVERSIBLE:
             name = type(call).__name__
-            return f"{part.book.service} calls {name}, an irreversible step, before the pivot"
-    if (flaw := subject.check_state(parts)) or saga.is_open:
-        return flaw
-    ending = subject.ending(saga)
-    for part in parts[1 : subject.members]:
-        if call := part.row.call:
-            return f"the saga is {ending} while {type(call).__name__} is unsettled"
-        if not subject.is_completed(saga) and (kept := _kept(part)):
-            return f"the saga is {ending}, but {part.book.service} has not undone {kept}"
-    return None
+            return f"{part.service} calls {name}, an irreversible step, before the pivot"
+    flaw = subject.checks.check_state(parts) or next(check_order(subject, parts), None)
+    return flaw if flaw or saga.is_open else next(check_ending(subject, parts), None)
 
 
-def check_lull(subject: Subject, parts: Sequence[Part], worst: Fault) -> str | None:
+def check_lull(parts: Sequence[Part], worst: Fault) -> str | None:
     """When every event has arrived and every call is answered. Deadlines are only for silence."""
     saga = parts[0].row.state
     if any(part.row.state.escalation and (part.is_guest or part.mishaps) for part in parts):
         return None  # it waits for an operator
-    if worst is Fault.NONE and not any(subject.veto in part.votes for part in parts):
-        if subject.is_completed(saga):
+    # With no fault, a plain handler or a guest may still object to this example.
+    is_vetoed = any(issubclass(vote, Setback) for part in parts for vote in part.votes)
+    if worst is Fault.NONE and not (is_vetoed or any(part.deeds.refusals for part in parts)):
+        if saga.saga is Saga.COMPLETED:
             return None
-        outcome = "stalls" if saga.is_open else f"is {subject.ending(saga)}"
+        outcome = "stalls" if saga.is_open else f"is {saga.saga}"
         return f"nothing has gone wrong, but the saga {outcome}"
     return "the saga stalls, and only a deadline would move it on" if saga.is_open else None
 
 
-def check_rest(subject: Subject, parts: Sequence[Part]) -> str | None:
+def check_rest(parts: Sequence[Part]) -> str | None:
     """When nothing more will happen. The saga does not wait for a guest."""
-    is_completed = subject.is_completed(parts[0].row.state)
+    is_completed = parts[0].row.state.saga is Saga.COMPLETED
     for part in parts[1:]:
-        if (escalation := part.row.state.escalation) and not part.is_guest:
-            return f"the saga has ended, but {part.book.service} stays escalated: {escalation}"
+        if (escalation := part.row.state.escalation) and part.member:
+            return f"the saga has ended, but {part.service} stays escalated: {escalation}"
+        if part.member and _is_left_open(part):
+            return f"the saga has ended, but {part.service} still counts it as running"
         if part.is_guest and not (is_completed or escalation) and part.holds:
-            return (
-                f"the order is undone, but {part.book.service} keeps {part.holds} and tells nobody"
-            )
+            return f"the saga is undone, but {part.service} keeps {part.holds} and tells nobody"
     return None
+
+
+def _is_left_open(part: Part) -> bool:
+    return bool(
+        part.row.state.is_open and part.row.state != part.book.blank(part.row.state.order_id)
+    )
 
 
 def _check_call(call: Call, move: Move) -> str | None:
     ledger, name, answer = move.after.ledger, type(call).__name__, move.keys.get(str(call))
-    if isinstance(answer, Refusal):
+    if reason_of(answer) is not None:
         return f"retries {name} under the key that was refused, so it would be refused again"
     if call.role is Role.OTHER or type(call) not in ledger.done:
         return None
@@ -128,7 +145,9 @@ def _check_call(call: Call, move: Move) -> str | None:
 
 def _check_counters(move: Move, turn: Turn) -> str | None:
     ledger = move.after.ledger
-    if any(count < 0 for _, count in (*ledger.held, *ledger.used)):
+    # A step may add to a counter, as a delivery of goods does, for as long as that step stands.
+    counts = (*ledger.held, *(() if move.after.standing else ledger.used))
+    if any(count < 0 for _, count in counts):
         return "gives back units that it never took"
     for counter, (held, total) in turn.counters.items():
         if (taken := held - total) > (available := move.available.get(counter, 0)):
@@ -138,35 +157,14 @@ def _check_counters(move: Move, turn: Turn) -> str | None:
 
 def _check_waits(subject: Subject, part: Part, turn: Turn) -> str | None:
     state = part.row.state
-    if (
-        part.holds
-        and state.is_open
-        and not (part.has_deadline or part.row.call or state.escalation)
-    ):
+    is_watched = part.deadline_s is not None or part.row.call or state.escalation
+    # Once it has heard a verdict, the plan's own service watches over it.
+    is_told = part.member and subject.version.facts.confirmed in part.heard_of
+    if part.holds and state.is_open and not (is_watched or is_told):
         return f"holds {part.holds} with no deadline"
-    limit_s = subject.timeout_s + (_GUEST_PATIENCE_S if part.is_guest else _MEMBER_PATIENCE_S)
+    patience_s = _GUEST_PATIENCE_S if part.is_guest else _MEMBER_PATIENCE_S
+    limit_s = 1.1 * subject.timeout_s + subject.signals_s + patience_s
     wait_s = max(turn.deadline_s or 0, turn.called.wait_s if turn.called else 0)
     if wait_s <= limit_s:
         return None
     return f"waits {wait_s / _DAY_S:,.0f} days, in a saga whose time-out is {subject.timeout_s:g} s"
-
-
-def _check_verdict(subject: Subject, move: Move, turn: Turn) -> str | None:
-    was, now = move.before.row.state, move.after.row.state
-    if subject.verdict(was) not in (None, subject.verdict(now)):
-        return f"the order goes from {subject.verdict(was)} to {subject.verdict(now)}"
-    if not was.is_open and was != now:
-        return f"the order changes after its saga is {subject.ending(was)}"
-    if subject.verdict(now) or turn.deadline_s is None:
-        return None
-    if move.message is not subject.opening_request:
-        return "the saga's time-out is started again"
-    if turn.deadline_s != subject.timeout_s:
-        return f"the saga times out after {turn.deadline_s:g} s, not its {subject.timeout_s:g} s"
-    return None
-
-
-def _kept(part: Part) -> str:
-    final = (Role.PIVOT, Role.IRREVERSIBLE)
-    calls = sorted(call.__name__ for call in part.ledger.standing if call.role in final)
-    return ", ".join(filter(None, [part.holds, *calls, "its sale" if part.ledger.used else ""]))

@@ -1,9 +1,10 @@
-"""What has really happened outside a service, whatever its own state says."""
+"""What providers and counters have really done for a service, whatever its own state says."""
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping
 from typing import NamedTuple
 
+from saga_plan.verify.deeds import reason_of
 from saga_runtime.decision import Call, Refusal, Role
 
 Units = tuple[tuple[str, int], ...]  # by counter, sorted, with no zeros
@@ -57,7 +58,7 @@ class Ledger(NamedTuple):
 
 
 def keys_after(keys: Keys, call: Call, outcome: object) -> Keys:
-    is_final = outcome == call.outcomes[0] or isinstance(outcome, Refusal)
+    is_final = outcome == call.outcomes[0] or reason_of(outcome) is not None
     return {**keys, str(call): outcome} if is_final else keys
 
 

@@ -1,227 +1,215 @@
-"""One service's part in one saga, and every move that it can make.
+"""Works out every move that a part can make.
 
 Each part and each move is worked out once, and is compared by identity from then on. That is what
 lets the search go through millions of moves in Python.
 """
 
-from dataclasses import dataclass, field
-from enum import IntEnum
-from functools import cached_property
+from collections.abc import Mapping
+from itertools import zip_longest
 from typing import Any
 
 from pydantic_core import to_json
 
-from saga_plan.verify.ledger import Keys, Ledger, keys_after
-from saga_plan.verify.subject import Subject
-from saga_runtime.decision import Available, Call, DeadlinePassed, Refusal, Role
+from saga_plan.verify.deeds import reason_of
+from saga_plan.verify.moves import PLENTY, Fault, Move, Part, is_idle
+from saga_plan.verify.recording import deeds_after, ledger_after
+from saga_plan.verify.subject import Subject, fields_of
+from saga_plan.verify.watching import Run
+from saga_runtime.decision import DeadlinePassed, Role
 from saga_runtime.engine.batch import Row
-from saga_runtime.errors import describe
-from saga_runtime.facts import Fact
+from saga_runtime.errors import RefusedError, describe
+from saga_runtime.facts import Fact, VerdictRequest
+from saga_runtime.protocol.rows import Cancel, Signal, Status
 from saga_runtime.resolutions import Abandon, MarkDone, Resolution, Retry
-from saga_runtime.rulebook import Rulebook
 from saga_testing.turn import Answer, Turn, take_turn
-
-PLENTY = 10**12  # units of a counter
-
-
-class Fault(IntEnum):
-    """What has to go wrong for a move to happen."""
-
-    NONE = 0
-    REFUSAL = 1  # any answer of a provider's but success, or a counter that is running out
-    OTHER = 2
-
-
-@dataclass(eq=False)
-class Part:
-    book: Rulebook[Any]
-    row: Row[Any]
-    is_guest: bool
-    has_deadline: bool = False
-    ledger: Ledger = field(default_factory=Ledger)
-    heard: frozenset[int] = frozenset()  # the deliveries that it has had
-    mishaps: int = 0
-    votes: frozenset[type[Fact]] = frozenset()  # the approval or veto that it has published
-    # From the first history that led here. Telling such histories apart would multiply the states.
-    keys: Keys = field(default_factory=dict)
-    present: int = 0  # the same for parts that differ only in their history
-    own_moves: "list[Move] | None" = None
-    deliveries: "dict[int, list[Move]]" = field(default_factory=dict)
-
-    @cached_property
-    def holds(self) -> str:
-        """What it must yet use or give back, in words."""
-        calls = sorted(call.__name__ for call in self.ledger.standing if call.role is Role.HOLD)
-        return ", ".join(calls + (["its units"] if self.ledger.held else []))
-
-    @cached_property
-    def tried(self) -> set[type[Call]]:
-        """The calls that have succeeded, or may yet."""
-        return {*self.ledger.done, *([type(self.row.call)] if self.row.call else [])}
-
-    @cached_property
-    def repeats(self) -> frozenset[str]:
-        """The steps of repeated events, which are never pruned from the step log."""
-        return frozenset(step for step in self.row.steps if "#" in step)
-
-    @cached_property
-    def contents(self) -> tuple[object, ...]:
-        """All that a rule or a provider can see of it."""
-        state, call = self.row.state, self.row.call
-        stored_call = (type(call), _whole(vars(call) | {"wait_s": 0})) if call else None
-        return self.book, _whole(vars(state)), stored_call
-
-
-@dataclass(eq=False, slots=True)
-class Move:
-    before: Part
-    after: Part
-    message: object
-    available: Available  # what its counters had free, if the rule looked
-    fault: Fault = Fault.NONE
-    turn: Turn | None = None
-    error: str | None = None  # in place of a turn
-    sends: int = 0  # a bit for each delivery that it causes
-    is_mishap: bool = False
-    is_idle: bool = False  # an event that changes nothing
-
-    @property
-    def trigger(self) -> type:
-        return type(self.message.outcome if isinstance(self.message, Answer) else self.message)
-
-    @property
-    def keys(self) -> Keys:
-        """Those that the provider has answered for good, once this move is made."""
-        if (call := self.before.row.call) and isinstance(self.message, Answer):
-            return keys_after(self.before.keys, call, self.message.outcome)
-        return self.before.keys
-
-    @property
-    def effects(self) -> tuple[object, ...]:
-        return self.turn.effects if self.turn else ()
 
 
 class Parts:
     def __init__(self, subject: Subject) -> None:
         self.subject = subject
+        self.turns = 0  # how many times a rule has been run
         self.deliveries: list[tuple[int, Fact]] = []  # (index of the reader, event), by bit
         self._parts: dict[object, Part] = {}
         self._presents: dict[object, int] = {}
         self._bits: dict[tuple[int, type, str], int] = {}
+        self._signals = {book: [*subject.signals(book.service)] for book in subject.books}
         self.fresh = tuple(
-            self._one_of_its_kind(
-                Part(book, Row(book.blank(subject.opening.order_id)), index >= subject.members)
-            )
-            for index, book in enumerate(subject.books)
+            self._one_of_its_kind(Part(book, member, Row(book.blank(subject.opening.saga_id))))
+            for book, member in zip_longest(subject.books, subject.cast.members)
         )
-        [self.opening, *_] = self._moves(self.fresh[0], subject.opening_request)
+        [self.opening, *_] = self.moves(self.fresh[0], subject.opening_request)
 
     def on_delivery(self, part: Part, bit: int) -> list[Move]:
         if (moves := part.deliveries.get(bit)) is None:
-            moves = part.deliveries[bit] = self._moves(part, self.deliveries[bit][1], bit)
+            moves = part.deliveries[bit] = self.moves(part, self.deliveries[bit][1], bit)
         return moves
 
     def own_moves(self, part: Part) -> list[Move]:
         """What can happen to it with no event: an answer, a deadline, a client, an operator.
 
-        The first is what happens if all goes well: its call succeeds, or else its deadline passes.
+        If it has a call open, the first is that call's success.
         """
         if part.own_moves is None:
             messages = self._messages(part)
-            part.own_moves = [move for each in messages for move in self._moves(part, each)]
+            part.own_moves = [move for each in messages for move in self.moves(part, each)]
         return part.own_moves
+
+    def moves(self, part: Part, message: object, bit: int | None = None) -> list[Move]:
+        """If the rule reads counters: with plenty, with just enough, and with each one short."""
+        try:
+            moves = [first := self._move(part, message, None, bit)]
+            changes = first.turn.counters if first.turn else {}
+            taken = {name: held - total for name, (held, total) in changes.items()}
+            enough = {name: max(taken.get(name, 0), 1) for name in first.available}
+            short = [enough | {name: count - 1} for name, count in enough.items()]
+            for available in (enough, *short) if enough else ():
+                moves.append(move := self._move(part, message, available, bit))
+                move.fault = max(move.fault, Fault.REFUSAL)
+        except RefusedError as error:
+            if isinstance(message, Resolution):  # the operator is told why, and nothing changes
+                return [Move(part, part, message, {}, Fault.OTHER, _no_turn(part), is_idle=True)]
+            return [Move(part, part, message, {}, error=describe(error))]
+        except Exception as error:
+            return [Move(part, part, message, {}, error=describe(error))]
+        if not changes and all((m.after, m.sends) == (first.after, first.sends) for m in moves):
+            first.available = {}
+            return [first]
+        return moves
+
+    def turn(
+        self, part: Part, row: Row[Any], message: object, free: Mapping[str, int] | None = None
+    ) -> tuple[Turn, dict[str, int], tuple[Run, ...]]:
+        """With the counters that it read, and the handlers that it ran. By default there is plenty."""
+        read: dict[str, int] = {}
+
+        def look_up(name: str) -> int:
+            return read.setdefault(name, PLENTY if free is None else free.get(name, PLENTY))
+
+        subject = self.subject
+        book = subject.starter if message is subject.opening_request else part.book
+        self.turns += 1
+        subject.cast.watch.runs()
+        return take_turn(book, row, message, look_up), read, subject.cast.watch.runs()
+
+    def actions(self, part: Part, kind: type[Fact] | None) -> list[object]:
+        """All that an operator can ask, where `kind` is what they may have done by hand."""
+        cast = self.subject.cast
+        is_own = any(cast.fact_of[call] is kind for call in cast.own_calls)
+        fields = fields_of(self.subject.sample(kind)) if kind and not is_own else {}
+        actions = Retry(), MarkDone(fields), Abandon(), *self.subject.checks.corrections(part.book)
+        return [action for action in actions if type(action) in part.book.rules]
 
     def _messages(self, part: Part) -> list[object]:
         book, subject = part.book, self.subject
         messages: list[object] = [*map(Answer, part.row.call.outcomes)] if part.row.call else []
-        if part.has_deadline:
+        messages += self._signals[book]
+        if part.deadline_s is not None:
             messages.append(DeadlinePassed())
-        requests = [*subject.cancellations()]
+        if Cancel in book.rules:
+            messages.append(Cancel())
         if part.row.state.escalation:
-            requests += [Retry(), MarkDone(), Abandon(), *subject.corrections(book)]
-        for kind in book.rules:
-            requests += kind.examples(subject.opening) if hasattr(kind, "examples") else ()
-        return messages + [request for request in requests if type(request) in book.rules]
+            messages += self.actions(part, part.deeds.owed)
+        for kind in (kind for kind in book.rules if hasattr(kind, "examples")):
+            messages += kind.examples(subject.opening)  # type: ignore[attr-defined]
+        return messages
 
-    def _moves(self, part: Part, message: object, bit: int | None = None) -> list[Move]:
-        """If the rule reads counters: with plenty, with just enough, and with each one short."""
-        try:
-            read = part.book.counters_for(message.outcome if type(message) is Answer else message)
-            enough = {counter: self.subject.units_needed(counter) for counter in read}
-            moves = [self._move(part, message, dict.fromkeys(enough, PLENTY), bit)]
-            short = [enough | {counter: count - 1} for counter, count in enough.items()]
-            for available in (enough, *short) if enough else ():
-                moves.append(move := self._move(part, message, available, bit))
-                move.fault = max(move.fault, Fault.REFUSAL)
-        except Exception as error:
-            return [Move(part, part, message, {}, error=describe(error))]
-        return moves
-
-    def _move(self, part: Part, message: object, available: Available, bit: int | None) -> Move:
-        turn = take_turn(part.book, part.row, message, available)
-        is_mishap = self._is_mishap(part, message, turn)
-        votes = {type(event) for event in turn.published}
+    def _move(
+        self, part: Part, message: object, free: Mapping[str, int] | None, bit: int | None
+    ) -> Move:
+        turn, read, runs = self.turn(part, part.row, message, free)
+        move = Move(part, part, message, read, turn=turn, runs=runs)
+        move.is_idle = is_idle(part.row, turn) and not isinstance(message, DeadlinePassed)
         after = Part(
             part.book,
+            part.member,
             turn.row,
-            part.is_guest,
-            turn.deadline_s is not None if turn.resets_deadline else part.has_deadline,
-            self._ledger_after(part, message, turn),
+            turn.deadline_s if turn.resets_deadline else part.deadline_s,
+            ledger_after(self.subject, move),
+            deeds_after(self.subject, move),
             part.heard if bit is None else part.heard | {bit},
-            part.mishaps + is_mishap,
-            part.votes | votes & {self.subject.approval, self.subject.veto},
+            part.heard_of | {type(message)} if isinstance(message, Fact) else part.heard_of,
+            part.mishaps,
+            part.votes | {type(event) for event in turn.published if event.is_optional},
+            move.keys,
+            part.said | {event.step for event in turn.published},
         )
-        move = Move(part, after, message, available, turn=turn, is_mishap=is_mishap)
-        after.keys = move.keys
+        move.is_early = isinstance(message, Signal) and not (
+            move.is_idle or turn.effects or after.deeds.owed is not part.deeds.owed
+        )
+        move.is_mishap = self._is_mishap(move, after)
+        after.mishaps += move.is_mishap
         move.after = self._one_of_its_kind(after)
         move.fault = self._fault(move)
-        move.is_idle = (
-            isinstance(message, Fact) and not message.wants_answer and is_idle(part.row, turn)
-        )
         for event in turn.published:
             for reader, book in enumerate(self.subject.books):
                 if type(event) in book.rules:
                     move.sends |= 1 << self._bit(reader, event)
         return move
 
-    def _ledger_after(self, part: Part, message: object, turn: Turn) -> Ledger:
-        ledger, call = part.ledger.adjusted(turn.counters), part.row.call
-        if call and isinstance(message, Answer):
-            return ledger.answered(call, self.subject.terms(call, part.row.state), message.outcome)
-        if not isinstance(message, Resolution) or is_idle(part.row, turn):
-            return ledger
-        if message in self.subject.corrections(part.book):
-            ledger = ledger._replace(corrections=ledger.corrections | {message})
-        return ledger.done_by_hand() if isinstance(message, MarkDone) else ledger
-
-    def _is_mishap(self, part: Part, message: object, turn: Turn) -> bool:
+    def _is_mishap(self, move: Move, after: Part) -> bool:
         """What is rare, or could happen again and again: these are counted, and bounded."""
+        part, message, course = move.before, move.message, self.subject.course
+        if part.book is self.subject.books[0]:
+            is_waiting = part.row.state.status is not Status.PENDING or bool(part.deeds.causes)
+            return isinstance(message, DeadlinePassed | Retry) and is_waiting
+        refused = (run.handler.gives for run in move.runs if reason_of(run.result) is not None)
+        if any(map(course.must_succeed, refused)):
+            return True
         if (call := part.row.call) and isinstance(message, Answer):
-            if not isinstance(message.outcome, Refusal):
-                return bool(turn.row.state.escalation and not part.row.state.escalation)
+            if reason_of(message.outcome) is None:
+                is_escalated = after.row.state.escalation and not part.row.state.escalation
+                return bool(is_escalated) and message.outcome != call.outcomes[0]
             is_repeat = type(call) is part.ledger.owed or type(call) in part.ledger.done
             return is_repeat or call.role in (Role.UNDO, Role.IRREVERSIBLE)
-        if part.book is self.subject.books[0]:
-            is_decided = self.subject.verdict(part.row.state) is not None
-            return isinstance(message, DeadlinePassed | Retry) and is_decided
-        return isinstance(message, DeadlinePassed) and not part.row.state.escalation
+        if isinstance(message, Signal):
+            step = next(
+                step for step in course.after_pivot + course.steps if step.name == message.step
+            )
+            return (
+                step in course.after_pivot
+                and reason_of(message.outcome) is not None
+                and not move.is_idle
+            )
+        if isinstance(message, DeadlinePassed):
+            return not part.row.state.escalation and after.deeds.refusals == part.deeds.refusals
+        asks = any(isinstance(fact, VerdictRequest) for fact in move.published)
+        return isinstance(message, Resolution) and asks and (part.deeds.has_asked or part.is_guest)
 
     def _fault(self, move: Move) -> Fault:
-        if (call := move.before.row.call) and isinstance(move.message, Answer):
-            if move.message.outcome == call.outcomes[0]:
+        message, call = move.message, move.before.row.call
+        if isinstance(message, Answer | Signal):
+            is_answer = call and isinstance(message, Answer)
+            is_success = call and message.outcome == call.outcomes[0]
+            if is_success if is_answer else reason_of(message.outcome) is None:
                 return Fault.NONE
             return Fault.OTHER if move.is_mishap else Fault.REFUSAL
-        if move.message in self.subject.cancellations():
-            return Fault.OTHER
         # For a guest, waiting for a timer or for a person may be the normal course.
-        is_normal = move.before.is_guest or isinstance(move.message, Fact)
+        is_normal = move.before.is_guest or isinstance(message, Fact)
         return Fault.NONE if is_normal else Fault.OTHER
 
     def _one_of_its_kind(self, part: Part) -> Part:
-        present = part.contents, part.has_deadline, part.ledger, part.votes
+        part.contents = self._contents(part)
+        present = part.contents, part.deadline_s, part.ledger, part.deeds, part.votes
         part.present = self._presents.setdefault(present, len(self._presents))
         # Its other steps are left out: they only stop duplicates, which must have no effect anyway.
-        return self._parts.setdefault((part.present, part.repeats, part.heard, part.mishaps), part)
+        known = self._parts.setdefault((part.present, part.repeats, part.heard, part.mishaps), part)
+        if known is part and part.member:
+            course, call = self.subject.course, part.row.call
+            part.standing = course.standing(part.deeds.done)
+            part.to_undo = course.to_undo(part.standing)
+            part.trying = self.subject.cast.fact_of[type(call)] if call else None
+        return known
+
+    def _contents(self, part: Part) -> tuple[object, ...]:
+        state, call = dict(vars(part.row.state)), part.row.call
+        if part.member and (facts := state["facts"]):
+            # The plan's own service only shows the facts that it keeps, so their names are enough.
+            state["facts"] = sorted(facts if part.book is self.subject.books[0] else facts.items())
+        if part.book is self.subject.books[0] and (why := state["unwinding"]):
+            # No rule looks at the order of the undos, which is checked before parts are merged.
+            state["unwinding"] = why.failed_step, why.reason, sorted(why.undone)
+        stored_call = (type(call), _whole(vars(call) | {"wait_s": 0})) if call else None
+        return part.book, _whole(state), stored_call
 
     def _bit(self, reader: int, event: Fact) -> int:
         key = reader, type(event), event.model_dump_json()
@@ -231,9 +219,8 @@ class Parts:
         return self._bits[key]
 
 
-def is_idle(before: Row[Any], turn: Turn) -> bool:
-    effects = turn.effects or turn.counters or turn.deadline_s
-    return not effects and turn.row.state == before.state
+def _no_turn(part: Part) -> Turn:
+    return Turn(part.row, (), None, {}, resets_deadline=False, deadline_s=None)
 
 
 def _whole(fields: dict[str, object]) -> bytes:

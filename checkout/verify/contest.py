@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 
 from events import StockReservationFailed
 from saga_plan.verify.ledger import in_words
-from saga_plan.verify.parts import PLENTY, Move, Part
+from saga_plan.verify.moves import PLENTY, Move, Part
 from saga_plan.verify.trail import BreachError
 
 # A hold, whichever events led to it: its state, and whether it has the stock.

@@ -1,26 +1,23 @@
-"""The checkout as the verifier's subject: its amounts, quantities and addresses."""
+"""What `saga verify` demands of the checkout alone: its amounts, quantities and addresses."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
-from events import (
-    Address,
-    Event,
-    OrderApproved,
-    OrderCreated,
-    OrderRefused,
-    ShipmentDispatched,
-)
-from order_svc.state import Cancel, Order, Place, Saga, Status
+from checkout import SERVICES
+from checkout.testing import an_order
+from checkout.verify.contest import contest
+from events import Address, OrderApproved, OrderCreated, ShipmentDispatched
+from order_svc.state import Order, Saga, Status
 from payment_svc.calls import Capture
 from payment_svc.state import Payment
-from saga_plan.declared import Books
+from saga_plan.verify import hooks
 from saga_plan.verify.ledger import in_words, units
-from saga_plan.verify.parts import Move, Part
+from saga_plan.verify.moves import Move, Part
+from saga_runtime import Fact, Plan
 from saga_runtime.decision import Call
+from saga_runtime.facts import RUNTIME_FIELDS
 from saga_runtime.resolutions import MarkDone, Retry
 from saga_runtime.rulebook import Rulebook
-from saga_runtime.settings import SERVICES
 from shipping_svc.calls import Book, BuyLabel
 from shipping_svc.state import Shipment
 
@@ -29,49 +26,55 @@ _CORRECTED = Address(
 )
 _READDRESS = Retry({"ship_to": _CORRECTED.model_dump()})
 _BY_HAND = MarkDone({"tracking_code": "bought by hand"})
+# Unlike the plain order in each term, so that a rule cannot be right on both by chance.
+_LARGE = {
+    "items": [
+        {"sku": "SKU-77", "quantity": 2, "unit_price_minor": 700},
+        {"sku": "SKU-78", "quantity": 5, "unit_price_minor": 310},
+        {"sku": "SKU-77", "quantity": 1, "unit_price_minor": 650},
+    ],
+    "amount_minor": 3600,
+    "currency": "EUR",
+    "payment_method": "pm_card_mastercard",
+    "timeout_s": 900,
+}
 
 
-class Checkout:
-    members = len(SERVICES)
-    approval: type[Event] = OrderApproved
-    veto: type[Event] = OrderRefused
+class Checks(hooks.Checks):
+    contested = "two that compete for the last units"
 
-    def __init__(self, books: Books, order: OrderCreated) -> None:
-        self.books = books
-        self.opening: Event = order
-        self.opening_request: object = Place(order, fingerprint="")
-        self.timeout_s = order.timeout_s
-        self._order = order
-        self._cart = units((line.sku, line.quantity) for line in order.items)
+    def __init__(self, opening: OrderCreated) -> None:
+        self._order = opening
+        self._cart = units((line.sku, line.quantity) for line in opening.items)
 
-    def verdict(self, state: Order) -> str | None:
-        return None if state.status is Status.PENDING else state.status
+    @classmethod
+    def openings(cls, plan: Plan, guests: Sequence[Rulebook[Any]]) -> list[Fact]:
+        """Whoever can approve an order is made to."""
+        approvers = [
+            book.service
+            for book in guests
+            if any(OrderApproved in rule.effects for rule in book.rules.values())
+        ]
+        variants = [_LARGE, {}, *(fields for book in guests for fields in book.sample_orders)]
+        orders = [an_order("A", **{"approvers": approvers, **fields}) for fields in variants]
+        return [*orders, *(each for each in plan.examples if isinstance(each, OrderCreated))]
 
-    def ending(self, state: Order) -> str:
-        return state.saga
-
-    def is_completed(self, state: Order) -> bool:
-        return state.saga is Saga.COMPLETED
-
-    def cancellations(self) -> Sequence[object]:
-        return (Cancel(),)
+    def contest(self, fresh: Sequence[Part], moves: Iterable[Move]) -> int:
+        return contest(_of("inventory", fresh), moves, dict(self._cart))
 
     def corrections(self, book: Rulebook[Any]) -> Sequence[object]:
         return (_READDRESS, _BY_HAND) if book.state is Shipment else ()
-
-    def units_needed(self, counter: str) -> int:
-        return dict(self._cart).get(counter, 1)
 
     def terms(self, call: Call, state: Any) -> Hashable:
         return state.ship_to if isinstance(call, Book) else None
 
     def check_move(self, move: Move) -> str | None:
-        part, service = move.after, move.after.book.service
+        part, service = move.after, move.after.service
         # A provider's adapter reads the state at each try, so it must be right at any time.
         if part.row.call and (flaw := self._check_call(part)):
             return f"{service} calls {type(part.row.call).__name__} {flaw}"
-        if not part.is_guest:
-            for event in move.turn.published if move.turn else ():
+        if service in SERVICES:
+            for event in move.published:
                 if flaw := self._check_event(event, part):
                     return f"{service} publishes {type(event).__name__} {flaw}"
         if isinstance(state := part.row.state, Order) and state.status:
@@ -84,9 +87,9 @@ class Checkout:
 
     def check_state(self, parts: Sequence[Part]) -> str | None:
         order: Order = parts[0].row.state
-        _, inventory, payment, shipping, *_ = parts
+        inventory, payment, shipping = (_of(s, parts) for s in ("inventory", "payment", "shipping"))
         if self._order.approvers and Capture in payment.tried:
-            approved = {part.book.service for part in parts if OrderApproved in part.votes}
+            approved = {part.service for part in parts if OrderApproved in part.votes}
             if not approved.issuperset(self._order.approvers):
                 return "the payment is captured without every approval"
         if order.status is not Status.CONFIRMED:
@@ -120,7 +123,7 @@ class Checkout:
 
     def _check_event(self, event: object, part: Part) -> str | None:
         if isinstance(event, OrderCreated):
-            return self._differs(event, *OrderCreated.model_fields)
+            return self._differs(event, *OrderCreated.model_fields.keys() - RUNTIME_FIELDS)
         if isinstance(event, ShipmentDispatched) and _BY_HAND in part.ledger.corrections:
             is_kept = event.tracking_code == _BY_HAND.fields["tracking_code"]
             return None if is_kept else "without the operator's tracking code"
@@ -132,3 +135,7 @@ class Checkout:
             if (found := getattr(holder, name)) != (ordered := getattr(self._order, name)):
                 return f"with {name} {found!r}, but the order's is {ordered!r}"
         return None
+
+
+def _of(service: str, parts: Sequence[Part]) -> Part:
+    return next(part for part in parts if part.service == service)
