@@ -62,18 +62,3 @@ def mark_of(step: PlanStep, plan: Plan) -> str | None:
     if step is plan.pivot:
         return "pivot"
     return "irreversible" if step in plan.steps_after_pivot and not step.undone else None
-
-
-def flaws(books: Books) -> Iterator[str]:
-    for book in books:
-        for name, event in book.events.items():
-            if not publishers(books, event) and not event.is_optional:
-                yield f"{book.service} waits for {name}, which nobody publishes"
-        for name, call in book.calls.items():
-            if not call.outcomes:
-                yield f"{book.service} calls {name}, which declares no outcomes"
-            for outcome in {type(outcome) for outcome in call.outcomes} - book.rules.keys():
-                yield f"{book.service} has no rule for {outcome.__name__}, an outcome of {name}"
-            undos = [other for other in book.calls.values() if other.role is Role.UNDO]
-            if call.role in (Role.HOLD, Role.PIVOT) and not any(u.ends is call for u in undos):
-                yield f"{book.service} calls {name}, a {call.role.value} with no undo"

@@ -8,13 +8,14 @@ from saga_runtime.protocol.steps import Step
 
 
 class Course:
-    def __init__(self, version: Plan, skipped: Collection[str]) -> None:
+    def __init__(self, version: Plan, skipped: Collection[str], using_up: Collection[type]) -> None:
         self.stage = {
             step: number
             for number, stage in enumerate(version.stages)
             for step in stage
             if step.name not in skipped
         }
+        self._using_up = using_up
         self.steps = list(self.stage)
         self.pivot = version.pivot
         self.after_pivot = [step for step in self.steps if step in version.steps_after_pivot]
@@ -45,11 +46,11 @@ class Course:
         return steps
 
     def to_undo(self, standing: Iterable[Step]) -> list[Step]:
-        """Of one service's. A final step, such as a ticket, keeps what it was built on."""
+        """Of one service's. A final step may use up the holds before it, as a label does."""
         steps: list[Step] = []
         for step in standing:
             if step.undone:
                 steps.append(step)
-            elif step is self.pivot or step in self.after_pivot:
+            elif step.fact in self._using_up:
                 steps = []
         return steps

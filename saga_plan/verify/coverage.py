@@ -1,4 +1,4 @@
-"""What the searches have reached: a plan's steps, and a guest's rules. Nothing is known of the rest."""
+"""What the searches have reached: a plan's steps, and a guest's rules."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any

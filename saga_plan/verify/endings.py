@@ -50,7 +50,7 @@ class Endings:
         return flaw, moves
 
     def _calm_step(self, state: State) -> Step | None:
-        """Events arrive, calls succeed and signals come. Deadlines pass when nothing else is left."""
+        """Events arrive, calls succeed and signals come. Deadlines pass only after those."""
         parts, under_way = state
         for bit in bits(under_way):
             reader = self._parts.deliveries[bit][0]

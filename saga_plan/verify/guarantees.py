@@ -147,7 +147,7 @@ def _check_counters(move: Move, turn: Turn) -> str | None:
     ledger = move.after.ledger
     # A step may add to a counter, as a delivery of goods does, for as long as that step stands.
     counts = (*ledger.held, *(() if move.after.standing else ledger.used))
-    if any(count < 0 for _, count in counts):
+    if any(count < 0 for _, count in counts) and not move.after.deeds.is_by_hand:
         return "gives back units that it never took"
     for counter, (held, total) in turn.counters.items():
         if (taken := held - total) > (available := move.available.get(counter, 0)):

@@ -79,7 +79,7 @@ class Parts:
     def turn(
         self, part: Part, row: Row[Any], message: object, free: Mapping[str, int] | None = None
     ) -> tuple[Turn, dict[str, int], tuple[Run, ...]]:
-        """With the counters that it read, and the handlers that it ran. By default there is plenty."""
+        """Also gives the counters that it read, and the handlers that it ran."""
         read: dict[str, int] = {}
 
         def look_up(name: str) -> int:
@@ -110,7 +110,7 @@ class Parts:
         if part.row.state.escalation:
             messages += self.actions(part, part.deeds.owed)
         for kind in (kind for kind in book.rules if hasattr(kind, "examples")):
-            messages += kind.examples(subject.opening)  # type: ignore[attr-defined]
+            messages += kind.examples(subject.opening)
         return messages
 
     def _move(

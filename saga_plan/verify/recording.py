@@ -7,8 +7,7 @@ from saga_plan.verify.subject import Subject, fields_of
 from saga_runtime.decision import DeadlinePassed
 from saga_runtime.facts import Fact, Setback, VerdictRequest
 from saga_runtime.protocol.rows import Cancel, Performed, Signal, Status
-from saga_runtime.protocol.steps import Step
-from saga_runtime.resolutions import Abandon, MarkDone, Resolution
+from saga_runtime.resolutions import Abandon, MarkDone, Resolution, Retry
 from saga_testing.turn import Answer
 
 TIMED_OUT = "no {step.name} came within {step.timeout_s:g} s"
@@ -79,6 +78,9 @@ def _message_after(subject: Subject, move: Move) -> Deeds:
     if isinstance(message, MarkDone) and deeds.owed:
         subject.note_given(deeds.owed, dict(message.fields))
         return deeds.did(deeds.owed)._replace(is_by_hand=True)
+    step = subject.course.by_fact.get(deeds.owed) if deeds.owed else None
+    if isinstance(message, Retry) and step and step.signal:
+        return deeds._replace(owed=None)
     if isinstance(message, Abandon) and deeds.owed in subject.course.by_fact:
         return deeds.because(Cause.ABANDONED)._replace(owed=None)
     if isinstance(message, Resolution) and any(
@@ -98,8 +100,7 @@ def _signals_after(subject: Subject, move: Move, deeds: Deeds) -> Deeds:
     """A signal has no handler to watch, so its step is done when its fact is first published."""
     course, message = subject.course, move.message
     said = {type(fact) for fact in move.published}
-    is_escalated = move.turn and move.turn.row.state.escalation != move.before.row.state.escalation
-    is_escalated = is_escalated and move.turn and move.turn.row.state.escalation
+    escalation = (move.turn and move.turn.row.state.escalation) or ""
     for step in (step for step in course.of(move.before.service) if step.signal):
         if isinstance(message, Signal) and message.step == step.name:
             if isinstance(message.outcome, Fact):
@@ -113,19 +114,14 @@ def _signals_after(subject: Subject, move: Move, deeds: Deeds) -> Deeds:
             continue
         if isinstance(message, DeadlinePassed) and step.timeout_s == move.before.deadline_s:
             reasons.insert(0, TIMED_OUT.format(step=step))
-        is_next = all(s.fact in deeds.done or s.fact in said for s in _before(subject, step.fact))
-        is_refused = (
-            (is_escalated and is_next) if step in course.after_pivot else step.refused in said
-        )
+        is_refused = step.refused in said or escalation.startswith(f"{step.name} was refused")
         if is_refused and (refusals := [reason for reason in reasons if reason is not None]):
             deeds = deeds.was_refused(course, step.fact, refusals[0])
+            if step in course.after_pivot:  # it may be posted again
+                deeds = deeds._replace(
+                    posted=frozenset(p for p in deeds.posted if p[0] is not step.fact)
+                )
     return deeds
-
-
-def _before(subject: Subject, kind: type[Fact]) -> list[Step]:
-    step = subject.course.by_fact[kind]
-    own = subject.course.of(step.service)
-    return own[: own.index(step)]
 
 
 def _settled(subject: Subject, deeds: Deeds, kind: type[Fact], outcome: object) -> Deeds:

@@ -34,9 +34,9 @@ def check_order(subject: Subject, parts: Sequence[Part]) -> Iterator[str]:
         yield f"the saga is confirmed, but {undos[0]} has begun"
     if (undos or saga.unwinding) and not (causes or is_refused):
         yield "the saga is being undone, though nothing has gone wrong"
-    if (pivot := course.final_pivot) and (undos or saga.status is Status.CANCELLED):
-        if pivot.fact in done or any(part.trying is pivot.fact for part in parts):
-            yield f"the saga is being undone, though {pivot.name} has begun and has no undo"
+    pivot, tried = course.final_pivot, done | {part.trying for part in parts}
+    if pivot and pivot.fact in tried and (undos or saga.status is Status.CANCELLED):
+        yield f"the saga is being undone, though {pivot.name} has begun and has no undo"
     if not (parts[0].deeds.causes or Cause.ABANDONED in causes):
         yield from _check_reverse_order(subject, parts)
 
@@ -133,9 +133,8 @@ def check_verdict(subject: Subject, move: Move) -> Iterator[str]:
         == (now.unwinding.failed_step, now.unwinding.reason)
     ):
         yield f"the {noun}'s reason for failing changes"
-    if move.after.deeds.causes - move.before.deeds.causes - {Cause.OWN}:
-        if not move.published:
-            yield f"the {noun} is called off, but nobody is told"
+    if move.after.deeds.causes - move.before.deeds.causes - {Cause.OWN} and not move.published:
+        yield f"the {noun} is called off, but nobody is told"
     if now.status is Status.CANCELLED and not move.after.deeds.causes:
         yield from _check_reported_order(subject, now)
     if now.status is Status.PENDING and move.turn.deadline_s and not move.after.deeds.causes:
@@ -143,9 +142,9 @@ def check_verdict(subject: Subject, move: Move) -> Iterator[str]:
             yield "the saga's time-out is started again"
         elif (timeout_s := move.turn.deadline_s) != subject.timeout_s:
             yield f"the saga times out after {timeout_s:g} s, not its {subject.timeout_s:g} s"
-    if isinstance(move.message, VerdictRequest) and now.status is not Status.PENDING:
-        if not move.published and not move.is_idle:
-            yield f"{move.message.participant} asks for the verdict, and is not given it"
+    is_asked = isinstance(move.message, VerdictRequest) and not move.before.repeats
+    if is_asked and now.status is not Status.PENDING and not move.published:
+        yield "a service asks for the verdict, and is not given it"
 
 
 def _check_reported_order(subject: Subject, saga: SagaRow) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from saga_plan.verify.deeds import Cause, reason_of
+from saga_plan.verify.deeds import Cause
 from saga_plan.verify.moves import Move, Part
 from saga_plan.verify.subject import Subject, fields_of
 from saga_plan.verify.watching import DEPLOYMENT, Run
@@ -71,9 +71,9 @@ def _handlers(subject: Subject, move: Move) -> Iterator[str]:
             return
         if [run.handler.gives for run in made] != [subject.cast.fact_of[type(call)]]:
             yield f"runs the wrong handler for the call {call}"
-        if isinstance(move.message, Answer) and isinstance(wish := move.message.outcome, NotYet):
-            if (call, call.wait_s) != (move.before.row.call, wish.wait_s):
-                yield f"does not ask for {move.before.row.call} again, under its key and in time"
+        wish = move.message.outcome if isinstance(move.message, Answer) else None
+        if isinstance(wish, NotYet) and (call, call.wait_s) != (move.before.row.call, wish.wait_s):
+            yield f"does not ask for {move.before.row.call} again, under its key and in time"
         key = f"{DEPLOYMENT}/{subject.opening.saga_id}/{call}"
         given = (value for run in made for value in run.given.values())
         if any(isinstance(value, CallContext) and value.key != key for value in given):
@@ -111,7 +111,7 @@ def _facts(subject: Subject, move: Move) -> Iterator[str]:
         if fact.step in said and not fact.attempt:
             yield f"publishes {name} twice"
         said.add(fact.step)
-        found = terms and (terms.version, set(terms.skipped), terms.timeout_s)
+        found = (terms.version, frozenset(terms.skipped), terms.timeout_s) if terms else None
         wanted = subject.version.version, subject.skipped, subject.timeout_s
         if fact.saga_id != subject.opening.saga_id or found != (
             None if subject.version.is_implied else wanted
@@ -156,10 +156,9 @@ def _escalations(subject: Subject, move: Move) -> Iterator[str]:
             is_step and subject.course.can_be_abandoned
         )
         is_corrected = message in subject.checks.corrections(was.book)
-        is_waiting = is_step and subject.course.by_fact[owed].signal and isinstance(message, Retry)
-        if move.is_idle == is_allowed and not (is_corrected or is_waiting):
+        if move.is_idle == is_allowed and not is_corrected:
             verb = "refuses" if is_allowed else "accepts"
-            yield f"{verb} an operator's {type(message).__name__}, after {owed.__name__} was refused"
+            yield f"{verb} an operator's {move.trigger.__name__}, after {owed.__name__} was refused"
     is_waiting = not (was.row.call or now.row.call or was.deeds != now.deeds)
     if isinstance(message, DeadlinePassed) and is_waiting and now.row.state.is_open:
         is_told = subject.version.facts.confirmed in now.heard_of
@@ -176,15 +175,13 @@ def _signals(subject: Subject, move: Move) -> Iterator[str]:
         return
     step = next(step for step in subject.course.steps if step.name == message.step)
     is_first = all(kind is not step.fact for kind, _ in part.deeds.posted)
-    is_reopened = step in subject.course.after_pivot and step.fact in part.deeds.begun
     is_settled = step.fact in part.deeds.done or any(part.deeds.refusals)
     is_called_off = part.heard_of & {facts.cancelled, facts.abandoned}
     is_unwinding = any(issubclass(kind, Setback) for kind in part.heard_of) or part.deeds.causes
-    if not move.is_idle and (is_settled or is_called_off or not (is_first or is_reopened)):
+    if not move.is_idle and (is_settled or is_called_off or not is_first):
         yield f"takes a signal for {step.name}, though that has been settled"
-    is_wanted = is_first or (is_reopened and reason_of(message.outcome) is None)
     is_known = subject.version.opening in part.heard_of
-    if move.is_idle and is_wanted and is_known and not (is_settled or is_unwinding):
+    if move.is_idle and is_first and is_known and not (is_settled or is_unwinding):
         yield f"ignores a signal for {step.name}"
 
 

@@ -66,7 +66,9 @@ class Subject:
     def __init__(self, cast_: Cast, version: Plan, opening: Fact, skipped: frozenset[str]) -> None:
         self.cast, self.books = cast_, cast_.books
         self.version, self.opening, self.skipped = version, opening, skipped
-        self.course = Course(version, skipped)
+        self.course = Course(
+            version, skipped, [cast_.fact_of[c] for c in cast_.own_calls if c.ends]
+        )
         self.checks = cast_.checks(opening)
         self.timeout_s: float = getattr(opening, "timeout_s", None) or version.timeout_s
         self.signals_s = sum(step.timeout_s or 0 for step in self.course.steps)

@@ -71,7 +71,7 @@ class Member(Generic[R]):
     def remember(self, turn: Turn[R], fact: Fact) -> None:
         kept = turn.row.facts or {}
         if fact.saga_label not in kept:
-            turn.change(facts={**kept, fact.saga_label: _stored_form(fact)})
+            turn.change(facts={**kept, fact.saga_label: stored_form(fact)})
 
     def knows(self, row: R, label: str) -> bool:
         return bool(row.facts and label in row.facts)
@@ -113,7 +113,9 @@ class Member(Generic[R]):
     ) -> None:
         """Adds a rule, for those of `kinds` that have none yet."""
         routes, service, finish = self.routes, self.service, self._finish
-        implied = routes.of(None) if self.plan.version_for(None) else None
+        version = self.plan.version_for(None)
+        takes_part = version and service in (version.name, *routes.default.legs_of)
+        implied = routes.default if takes_part else None
 
         def decide(message: object, row: R, available: Available) -> AnyDecision[R]:
             terms = row.terms or (message.saga_terms if isinstance(message, Fact) else None)
@@ -150,7 +152,7 @@ def _traits(kind: Any) -> tuple[str, bool]:
     return kind.model_fields["saga_id"].alias or "saga_id", issubclass(kind, Signed)
 
 
-def _stored_form(fact: Fact) -> str:
+def stored_form(fact: Fact) -> str:
     return (
         fact.model_copy(update={"saga_terms": None}).to_json()
         if fact.saga_terms

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from pydantic import SecretBytes, SecretStr
 
+from saga_runtime.decision import Refusal
 from saga_runtime.errors import PlanError as PlanError
 from saga_runtime.facts import RUNTIME_FIELDS, Fact, Setback, Undo
 from saga_runtime.masking import paths_with
@@ -68,6 +69,12 @@ def _check_handler(plan: "Plan", handler: Handler, names_version: bool) -> None:
             if flaw := _parameter_flaw(plan, step, is_undo, parameter):
                 version = f" in version {plan.version}" * names_version
                 raise PlanError(f"{handler.name}, for {handler.gives.__name__}{version}, {flaw}")
+        if Refusal in handler.other_outcomes and step.refusal_needs and not is_undo:
+            refusal = step.refused.__name__
+            raise PlanError(
+                f"{handler.name} may return a Refusal, which cannot fill"
+                f" {refusal}.{step.refusal_needs[0]}: return {refusal}, or give it a default"
+            )
         for kind in handler.other_outcomes:
             if issubclass(kind, Fact) and (is_undo or kind is not step.refusal):
                 raise PlanError(
@@ -166,6 +173,9 @@ def _options(plan: "Plan") -> Iterator[str]:
             yield f"{step.name} has a `timeout_s`, which only a signal takes: give it to the plan"
         if step.timeout_s is not None and not 0 < step.timeout_s <= _MAX_TIMEOUT_S:
             yield f"the `timeout_s` of {step.name} must be above 0, and at most {_MAX_TIMEOUT_S:,}"
+        if step.timeout_s and step.refusal_needs:
+            field = f"{step.refused.__name__}.{step.refusal_needs[0]}"
+            yield f"{step.name} can time out, and then nothing fills {field}: give it a default"
     if not 0 < plan.timeout_s <= _MAX_TIMEOUT_S:
         yield f"its `timeout_s` must be above 0, and at most {_MAX_TIMEOUT_S:,}"
     known = {kind for version in plan.versions for kind in version.fact_types()}

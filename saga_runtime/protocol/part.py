@@ -3,21 +3,18 @@
 from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, TypeVar, get_type_hints
 
-from pydantic_core import to_json
-
 from saga_runtime.decision import DeadlinePassed, Refusal
 from saga_runtime.errors import RefusedError
-from saga_runtime.facts import RUNTIME_FIELDS, Fact, Refused, Setback, Signed, Verdict
-from saga_runtime.protocol.base import F, Member, Turn
+from saga_runtime.facts import Fact, Refused, Signed, Verdict
+from saga_runtime.protocol.base import Member, Turn, stored_form
 from saga_runtime.protocol.handlers import NotYet
 from saga_runtime.protocol.plan import Plan
-from saga_runtime.protocol.position import UNDER_WAY, R
+from saga_runtime.protocol.position import R
+from saga_runtime.protocol.resolving import Resolving
 from saga_runtime.protocol.route import Leg
 from saga_runtime.protocol.rows import Performed, Phase, Progress, Signal
-from saga_runtime.protocol.stepping import Stepping
 from saga_runtime.resolutions import Abandon, MarkDone, Retry
 from saga_runtime.rulebook import members
-from saga_runtime.values import Unwinding
 
 Method = TypeVar("Method", bound=Callable[..., None])
 
@@ -32,10 +29,7 @@ def _is_rule(owner: type, name: str) -> bool:
     return hasattr(getattr(owner, name, None), "is_rule")
 
 
-class Part(Stepping[R]):
-    holds: ClassVar[str] = "a step"  # what it holds, for an escalation to name
-    noun: ClassVar[str] = "saga"
-
+class Part(Resolving[R]):
     def __init__(self, plan: Plan, service: str) -> None:
         super().__init__(plan, service)
         if self.row_type is Progress:  # a table of its own tells that from its status
@@ -94,28 +88,6 @@ class Part(Stepping[R]):
     def counters_for(self, fact: Any) -> Iterable[str]:
         """With `reads_counters`, those to read along with the row, which saves a round trip."""
         return ()
-
-    def retry(self, turn: Turn[R], request: Retry) -> None:
-        if request.fields:
-            raise RefusedError(
-                f"{min(request.fields)}: the {self.service} service does not take it"
-            )
-        leg, phase = self.position(turn.row, turn.route)
-        if phase is Phase.FAILED:
-            self.start(turn, leg)
-        elif phase is Phase.UNDO_FAILED and (why := self._reason_to_undo(turn, leg)):
-            self.undo(turn, leg, why)
-        elif self._is_overdue(turn):
-            self._ask_for_verdict(turn, gives_up=False)
-
-    def by_hand(self, turn: Turn[R], kind: type[F], fields: dict[str, Any]) -> F:
-        """The fact of a step that an operator did, with the fields that they gave."""
-        self._refuse_unknown(kind, fields)
-        return kind.model_validate_json(to_json(fields))
-
-    def _refuse_unknown(self, kind: type[Fact], fields: dict[str, Any]) -> None:
-        if unknown := fields.keys() - (kind.model_fields.keys() - RUNTIME_FIELDS):
-            raise RefusedError(f"{min(unknown)}: {kind.__name__} has no such field")
 
     def _go_on(self, turn: Turn[R], fact: Fact) -> None:
         if not turn.row.unwinding or turn.row.is_open:
@@ -181,20 +153,16 @@ class Part(Stepping[R]):
         pivot, (leg, phase) = turn.route.pivot, self.position(turn.row, turn.route)
         if not pivot or pivot.step.service != self.service:
             return
-        if self.knows(turn.row, pivot.name):
-            self._say(turn, pivot.step.fact if request.attempt else None, None, request.attempt)
-        elif leg is pivot and phase is Phase.DOING and not pivot.step.signal:
-            return
-        elif self.is_closed(turn) or (leg is not pivot or phase not in (Phase.NEW, Phase.DOING)):
-            Member.remember(self, turn, request)
-            if not self.knows(turn.row, pivot.step.skipped.__name__) or request.attempt:
-                skip = self._new(
-                    turn, pivot.step.skipped, attempt=request.attempt, unwinding=request.unwinding
-                )
-                Member.remember(self, turn, skip)
-                turn.effects.append(skip)
-        else:
-            Member.remember(self, turn, request)
+        step = pivot.step
+        outcomes = step.fact, step.refused, step.skipped
+        if outcome := next((k for k in outcomes if self.knows(turn.row, step.label_of(k))), None):
+            if request.attempt:
+                turn.effects.append(self.own_fact(turn, outcome, attempt=request.attempt))
+        elif leg is not pivot:  # its earlier steps wait for the verdict, like anyone's
+            skip = self._new(turn, step.skipped, unwinding=request.unwinding)
+            Member.remember(self, turn, skip)
+            turn.effects.append(skip)
+        elif phase is Phase.NEW or step.signal:
             self._skip(turn, pivot, request.unwinding)
 
     def take_answer(self, turn: Turn[R], answer: object) -> None:
@@ -232,21 +200,16 @@ class Part(Stepping[R]):
         ):
             return
         if isinstance(outcome, Refusal):
-            kind = leg.step.refused
-            if not issubclass(kind, Refused):
-                raise RefusedError(f"post {kind.__name__} to refuse this step")
-            outcome = kind(reason=outcome.reason)
-        if not (isinstance(outcome, Setback) and leg.is_after_pivot and is_waiting):
-            label = f"posted {type(outcome).__name__}"
-            turn.change(facts={**(turn.row.facts or {}), label: outcome.to_json()})
+            if leg.step.refusal_needs or not issubclass(leg.step.refused, Refused):
+                raise RefusedError(f"post {leg.step.refused.__name__} to refuse this step")
+            outcome = self._new(turn, leg.step.refused, reason=outcome.reason)
+        label, posted = (
+            f"posted {type(outcome).__name__}",
+            stored_form(self._stamped(turn, outcome)),
+        )
+        turn.change(facts={**(turn.row.facts or {}), label: posted})
         if is_waiting:
             self.settle(turn, leg, Performed(outcome))
-
-    def posted(self, row: R, leg: Leg) -> Fact | None:
-        """The signal that was accepted for this step, as it was posted."""
-        kinds = leg.step.fact, leg.step.refused
-        found = (Member.recall(self, row, kind, f"posted {kind.__name__}") for kind in kinds)
-        return next(filter(None, found), None)
 
     def _retry_or_escalate(self, turn: Turn[R], _: DeadlinePassed) -> None:
         row, (leg, phase) = turn.row, self.position(turn.row, turn.route)
@@ -264,74 +227,6 @@ class Part(Stepping[R]):
             turn.change(escalation=overdue)
             if row.terms and self.service not in turn.route.finishing:
                 self._ask_for_verdict(turn, gives_up=False)  # as no repeat would be meant for it
-
-    def _mark_done(self, turn: Turn[R], request: MarkDone) -> None:
-        leg, phase = self.position(turn.row, turn.route)
-        fields = dict(request.fields)
-        if phase is Phase.FAILED:
-            turn.change(is_done_by_hand=True)
-            self.done(turn, leg, self.by_hand(turn, leg.step.fact, fields))
-        elif phase is Phase.UNDO_FAILED and leg.step.undone:
-            turn.change(is_done_by_hand=True)
-            self.undone(turn, leg, self.by_hand(turn, leg.step.undone, fields))
-        elif self._is_contradicted(turn):  # it tells the saga to go on, and changes nothing here
-            last = turn.route.finishing.get(self.service)
-            if last and not self._has_done_its_part(turn):
-                fact = self.by_hand(turn, last.step.fact, fields)
-                turn.effects.append(self._stamped(turn, fact))
-            elif self._has_done_its_part(turn):
-                first = turn.route.legs_of[self.service][0]
-                self._say(turn, first.step.skipped, self._given_up(turn))
-            turn.change(escalation=None)
-
-    def _abandon(self, turn: Turn[R], _: Abandon) -> None:
-        (leg, phase), pivot = self.position(turn.row, turn.route), turn.route.pivot
-        why, can_go_back = self._given_up(turn), bool(pivot and pivot.step.undone)
-        request = self.plan.facts.abandon_requested
-        if phase is Phase.FAILED and can_go_back:
-            self.remember(turn, self._new(turn, request, unwinding=why))
-            turn.change(unwinding=why)
-            self.advance(turn)
-        elif self._is_overdue(turn):
-            self._ask_for_verdict(turn, gives_up=True)
-        elif self._is_contradicted(turn) and self._has_done_its_part(turn):
-            if self._standing(leg, phase) and not leg.is_final:  # the verdict was to undo it
-                turn.change(unwinding=why)
-                self.advance(turn)
-        elif self._is_contradicted(turn) and can_go_back and self.service in turn.route.finishing:
-            Member.remember(self, turn, fact := self._new(turn, request, unwinding=why))
-            turn.change(escalation=None, unwinding=turn.row.unwinding and why)
-            turn.effects.append(fact)
-
-    def _given_up(self, turn: Turn[R]) -> Unwinding:
-        return Unwinding(failed_step=self.service, reason=f"abandoned: {turn.row.escalation}")
-
-    def _ask_for_verdict(self, turn: Turn[R], gives_up: bool) -> None:
-        """Each request has a new attempt, or the step log would drop it."""
-        kept = turn.row.facts or {}
-        attempt = int(kept.get("verdict requests", 0)) + 1
-        turn.change(facts={**kept, "verdict requests": str(attempt)})
-        kind = self.plan.facts.verdict_requested
-        turn.effects.append(self._new(turn, kind, attempt=attempt, gives_up=gives_up))
-
-    def _has_done_its_part(self, turn: Turn[R]) -> bool:
-        """Whether it is where a confirmed saga needs it: with its steps up to the pivot done."""
-        leg, phase = self.position(turn.row, turn.route)
-        if turn.row.unwinding or phase is Phase.SKIPPED:
-            return False
-        is_last = not leg.following or leg.following.is_after_pivot
-        return leg.is_after_pivot or (phase is Phase.DONE and is_last)
-
-    def _is_overdue(self, turn: Turn[R]) -> bool:
-        return (turn.row.escalation or "").startswith(
-            f"{self.holds} is held past"
-        ) and not turn.row.unwinding
-
-    def _is_contradicted(self, turn: Turn[R]) -> bool:
-        """Whether the verdict goes against what it did, as after a database was restored."""
-        _, phase = self.position(turn.row, turn.route)
-        verdicts = (f"the {self.noun} is confirmed, but", f"the {self.noun} is undone, but")
-        return (turn.row.escalation or "").startswith(verdicts) and phase not in UNDER_WAY
 
     def _note_if_running(self, turn: Turn[R]) -> None:
         leg, phase = self.position(turn.row, turn.route)

@@ -74,11 +74,11 @@ class Positions(Member[R]):
         return bool(row.facts) and self.knows(row, self._abandon_label)
 
     def published(self, row: R) -> list[str]:
-        route = self.routes.of(row.terms)
+        route = self.routes.of(row.terms) if row.terms else self.routes.default
         if self.service not in route.legs_of:
             return []
         if isinstance(row, Progress):
-            own = (label for step in self._own_steps for label in self._labels(step))
+            own = (label for step in self._own_steps for label in self._labels(row, step))
             labels = [label for label in dict.fromkeys(own) if self.knows(row, label)]
         else:
             leg, phase = self.position(row, route)
@@ -94,8 +94,9 @@ class Positions(Member[R]):
     def _abandon_label(self) -> str:
         return self._own_steps[0].label_of(self.plan.facts.abandon_requested)
 
-    def _labels(self, step: Step) -> list[str]:
-        kinds = step.fact, step.refused, step.undone, step.skipped
+    def _labels(self, row: R, step: Step) -> list[str]:
+        closings = () if self.is_abandoning(row) else (step.refused, step.undone, step.skipped)
+        kinds = step.fact, *closings
         return [step.label_of(kind) for kind in kinds if kind]
 
     def _standing(self, leg: Leg, phase: Phase) -> Leg | None:
@@ -104,6 +105,11 @@ class Positions(Member[R]):
             return leg
         return leg.undone_next if phase is Phase.UNDONE else leg.previous
 
+    def _stays(self, leg: Leg) -> bool:
+        """Whether it keeps the steps before it from being undone, as a label keeps its booking."""
+        call = self.own_calls.get(leg.step.fact)
+        return leg.is_final and bool(leg.is_pivot or (call and call.ends))
+
     def _last_word(self, turn: Turn[R]) -> type[Fact] | None:
         """The fact with which it has closed, if it has."""
         leg, phase = self.position(turn.row, turn.route)
@@ -111,7 +117,7 @@ class Positions(Member[R]):
             return None
         if not (standing := self._standing(leg, phase)):
             word = _closing(leg, phase)
-        elif standing.is_final and turn.row.unwinding:
+        elif turn.row.unwinding and self._stays(standing):
             word = turn.route.legs_of[self.service][0].step.skipped
         else:
             return None

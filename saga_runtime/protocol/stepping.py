@@ -87,14 +87,21 @@ class Stepping(Positions[R]):
             return
         self.move(turn, leg, Phase.DOING)
         turn.deadline_s = leg.step.timeout_s or turn.deadline_s
-        for kind in (leg.step.fact, leg.step.refused):
-            if early := Member.recall(self, turn.row, kind, f"posted {kind.__name__}"):
-                self.settle(turn, leg, Performed(early))
+        if leg.is_after_pivot:  # an operator's retry waits anew
+            turn.change(escalation=None)
+        if early := self.posted(turn.row, leg):
+            self.settle(turn, leg, Performed(early))
+
+    def posted(self, row: R, leg: Leg) -> Fact | None:
+        """The signal that was accepted for this step, as it was posted."""
+        kinds = leg.step.fact, leg.step.refused
+        found = (Member.recall(self, row, kind, f"posted {kind.__name__}") for kind in kinds)
+        return next(filter(None, found), None)
 
     def undo(self, turn: Turn[R], leg: Leg, why: Unwinding) -> None:
         if leg.step.undone:
             self._attempt(turn, leg, leg.step.undone, Phase.UNDOING, why)
-        elif not leg.is_final:
+        elif not self._stays(leg):
             self._skip(turn, leg, why)
         elif not self.knows(turn.row, "final"):  # it stays as it is, and so has nothing more to say
             turn.change(facts={**(turn.row.facts or {}), "final": "true"})
@@ -115,7 +122,8 @@ class Stepping(Positions[R]):
         fact = self._stamped(turn, fact) if fact else self.own_fact(turn, leg.step.fact)
         self.remember(turn, fact)
         is_called_off = turn.row.unwinding is not None
-        if not is_called_off or leg.is_pivot or leg.is_after_pivot:  # no step waits for a hold now
+        # An implied plan's services say nothing of a hold that they are about to undo.
+        if not is_called_off or turn.row.terms or leg.is_pivot or leg.is_after_pivot:
             turn.effects.append(fact)
         if not is_called_off:
             if turn.row.escalation:
@@ -127,7 +135,9 @@ class Stepping(Positions[R]):
     def refused(self, turn: Turn[R], leg: Leg, reason: str, fact: Setback | None = None) -> None:
         if leg.is_after_pivot:  # the saga is confirmed, so the only way is forward
             self._escalate(turn, leg, leg.step.fact, reason, Phase.FAILED)
-            if leg.step.signal:
+            if leg.step.signal:  # it may be posted again, and until then there is nothing to try
+                kept, used = turn.row.facts or {}, f"posted {leg.step.refused.__name__}"
+                turn.change(facts={label: kept[label] for label in kept if label != used})
                 turn.deadline_s = None
         elif turn.row.unwinding and leg.previous:
             self.move(turn, leg, Phase.REFUSED)
@@ -177,7 +187,7 @@ class Stepping(Positions[R]):
         for label in self._needs.get(leg) or self._find_needs(turn.route, leg):
             if label != just_heard and not self.knows(row, label):
                 return
-        if leg.is_pivot and row.facts and self._cancel_request(turn):
+        if leg.is_pivot and row.facts and self.knows(row, leg.step.label_of(leg.step.skipped)):
             return
         if (permission := self.may_start(turn, leg)) is True:
             self.start(turn, leg)
@@ -294,9 +304,7 @@ class Stepping(Positions[R]):
         if why := self._neighbours_story(turn, turn.route.legs_of[self.service][0]):
             turn.change(unwinding=why)
             return why
-        request = leg.is_pivot and leg.step.signal and self._cancel_request(turn)
-        is_waiting = request and self.position(row, turn.route) == (leg, Phase.DOING)
-        return request.unwinding if request and is_waiting else self._neighbours_story(turn, leg)
+        return self._neighbours_story(turn, leg)
 
     def _neighbours_story(self, turn: Turn[R], leg: Leg) -> Unwinding | None:
         """Once a step beside it was refused, or every step of the next stage has closed."""
@@ -322,7 +330,3 @@ class Stepping(Positions[R]):
             if self.knows(turn.row, label):
                 return Member.recall(self, turn.row, turn.route.closing_kinds[label], label)
         return None
-
-    def _cancel_request(self, turn: Turn[R]) -> Setback | None:
-        kind = self.plan.facts.cancel_requested
-        return Member.recall(self, turn.row, kind) if kind and turn.row.facts else None

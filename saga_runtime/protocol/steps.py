@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from pydantic import create_model
 
-from saga_runtime.facts import Fact, Refused, Setback, Signed, Undo
+from saga_runtime.facts import RUNTIME_FIELDS, Fact, Refused, Setback, Signed, Undo
 
 F = TypeVar("F", bound=Fact)
 
@@ -52,6 +52,13 @@ class Step:
     @property
     def refused(self) -> type[Setback]:
         return self.refusal or derived(f"{self.name}Refused", Refused, f"{self.name} was refused.")
+
+    @property
+    def refusal_needs(self) -> list[str]:
+        """The fields of its own refusal that a bare reason cannot fill."""
+        fields = self.refusal.model_fields if self.refusal else {}
+        needed = (name for name, field in fields.items() if field.is_required())
+        return [name for name in needed if name not in {*RUNTIME_FIELDS, "reason", "participant"}]
 
     @property
     def skipped(self) -> type[Fact]:

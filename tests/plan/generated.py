@@ -62,12 +62,13 @@ def plan_of(text):
 
 def _step(spec, name, before):
     has = spec.options.__contains__
+    code = (int, 0 if has("timeout") else ...)
     return (Pivot if has("pivot") else Step)(
         spec.service,
         create_model(name, __base__=Fact, code=str),
         undo=create_model(f"{name}Undone", __base__=Undo) if has("undo") else None,
         replaces=before.undone if has("replaces") else None,
-        refusal=create_model(f"{name}Denied", __base__=Refused, code=int) if has("own") else None,
+        refusal=create_model(f"{name}Denied", __base__=Refused, code=code) if has("own") else None,
         when=(lambda begun: begun.units > 1) if has("when") else None,
         signal=spec.kind == "signal",
         timeout_s=7200 if has("timeout") else None,
@@ -94,7 +95,9 @@ def _handlers(spec, step, earlier):
     kind = "call" if spec.kind == "signal" else spec.kind
     others = Refusal | NotYet if kind == "call" and "notyet" in spec.options else Refusal
     if not step.signal:
-        outcomes = step.fact | others | (step.refusal or Refusal)
+        outcomes = (
+            step.fact | (step.refusal or Refusal) | (NotYet if others != Refusal else step.fact)
+        )
         yield _annotated(do, f"do_{step.name}", kind, taken, outcomes)
     if step.undone:
         taken = taken | {"own": step.fact, "why": Unwinding}

@@ -4,8 +4,8 @@ import runpy
 
 import pytest
 
+from checkout import checkout
 from saga_plan.asyncapi import asyncapi
-from saga_plan.participants import rulebooks
 from saga_plan.verify.verdict import verify
 from saga_runtime.app import app_in
 from saga_testing import Saga, an_order, given
@@ -145,7 +145,7 @@ def test_the_kit_and_the_plan_know_its_own_event(tmp_path):
     ids=["a rule", "an effect", "no rules", "a state", "a call", "refuses all"],
 )
 def test_what_is_unreached_or_unsound_fails(tmp_path, code, complaint):
-    result = verify([*rulebooks(), load(tmp_path, code)])
+    result = verify(checkout, load(tmp_path, code))
     assert not result.ok
     assert complaint in (result.breach.what if result.breach else result.flaws[0])
 
@@ -163,7 +163,7 @@ async def test_the_command_fails_on_an_unreached_rule(tmp_path):
     ids=["an event and a request", "a timer and an operator"],
 )
 def test_a_sound_one_passes(tmp_path, code):
-    result = verify([*rulebooks(), load(tmp_path, code)])
+    result = verify(checkout, load(tmp_path, code))
     assert (result.flaws, result.breach and result.breach.what) == ([], None)
 
 
