@@ -22,10 +22,11 @@ from benchmarks.load import Load, post
 from benchmarks.usage import LOAD_GENERATOR, Meter
 from benchmarks.workloads import SKUS, small_carts, stock
 from checkout import SERVICES
+from checkout.client import CheckoutClient
 from checkout.testing import EXAMPLE_ADDRESS
 from saga_lab.stack import Fleet, Kafka, Postgres, provision
 from saga_lab.stack.local import fresh_settings
-from saga_ops.client import Client, Json
+from saga_ops.client import Json
 from saga_ops.migrate import migrate
 from saga_runtime.postgres.database import Database
 from saga_runtime.settings import Environment, service_port
@@ -39,7 +40,7 @@ _NOWHERE = {**EXAMPLE_ADDRESS, "postal_code": "UNDELIVERABLE"}  # the sandbox re
 class Shop(NamedTuple):
     env: Environment
     fleet: Fleet
-    client: Client
+    client: CheckoutClient
 
 
 class Servers(NamedTuple):
@@ -52,7 +53,7 @@ class Servers(NamedTuple):
         env = fresh_settings() | await provision(self.postgres.admin_dsn, SERVICES, name)
         env |= {"SAGA_KAFKA_BOOTSTRAP": self.kafka.bootstrap, "SAGA_TOPIC": name}
         await migrate(env)
-        async with Fleet(env, self.directory / name) as fleet, Client(env) as client:
+        async with Fleet(env, self.directory / name) as fleet, CheckoutClient(env) as client:
             yield Shop(env, fleet, client)
 
 

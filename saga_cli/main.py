@@ -8,7 +8,6 @@ from typing import Annotated
 
 import typer
 
-from saga_runtime.app import DEFAULT_APP, is_importable
 from saga_runtime.errors import OutageError, UserError
 
 # Each names a module in `saga_cli.commands` whose `app` holds the command of that name.
@@ -34,7 +33,6 @@ COMMANDS = (
     "verify",
     "contracts",
 )
-_CHECKOUTS_OWN = ("stock", "place")
 
 
 def main() -> None:
@@ -57,13 +55,7 @@ def _command_line(wanted: str | None) -> typer.Typer:
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
     app.callback()(_choose_app)
     for name in [wanted] if wanted else COMMANDS:
-        try:
-            if name in _CHECKOUTS_OWN and not is_importable(DEFAULT_APP):
-                raise UserError(f"`saga {name}` is the checkout's, which is not installed")
-            app.add_typer(import_module(f"saga_cli.commands.{name}").app)
-        except UserError:
-            if wanted:  # otherwise the help only leaves it out
-                raise
+        app.add_typer(import_module(f"saga_cli.commands.{name}").app)
     return app
 
 

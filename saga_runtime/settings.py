@@ -17,16 +17,8 @@ if TYPE_CHECKING:
 Environment = Mapping[str, str]
 Port = Annotated[int, Field(ge=1, le=65535)]
 
-DEFAULT_PORTS = {
-    "console": 8070,
-    "order": 8071,
-    "payment": 8072,
-    "inventory": 8073,
-    "shipping": 8074,
-}
 CONSOLE_PORT = 8070
 SERVICE_NAME = r"[a-z][a-z0-9_]{0,39}"
-SERVICES = ("order", "inventory", "payment", "shipping")
 
 
 def read_env_file(path: Path) -> dict[str, str]:

@@ -8,11 +8,11 @@ from benchmarks.books import BenchmarkError, Books
 from benchmarks.contenders.base import Contender
 from benchmarks.load import post
 from checkout import SERVICES
+from checkout.client import CheckoutClient
 from saga_lab.stack import Fleet, provision
 from saga_lab.stack.local import fresh_settings
 from saga_ops.audit.report import run_audit
 from saga_ops.audit.summary import summary
-from saga_ops.client import Client
 from saga_ops.migrate import migrate
 from saga_runtime.settings import service_port
 
@@ -33,7 +33,7 @@ class Product(Contender):
         await migrate(self._env)
         self._fleet = await self.running.enter_async_context(Fleet(self._env, self.directory))
         await self.set_provider_latency(provider_latency_ms)
-        async with Client(self._env) as client:
+        async with CheckoutClient(self._env) as client:
             await client.set_levels(stock)
 
     async def set_provider_latency(self, latency_ms: int) -> None:

@@ -12,7 +12,8 @@ from checkout.bulk.order_file import count_orders, read_orders
 from checkout.bulk.outcomes import Result, Tally
 from checkout.bulk.placing import place_all
 from checkout.bulk.terminal import progress_bar, say
-from saga_ops.client import MAX_WAIT_S, Client
+from checkout.client import CheckoutClient
+from saga_ops.client import MAX_WAIT_S
 from saga_runtime.errors import UserError
 from saga_runtime.settings import read_environment
 from saga_runtime.values import printable
@@ -47,7 +48,7 @@ async def _place(file: TextIO, wait_s: float, as_json: bool, tally: Tally) -> No
             elif result.outcome in ("refused", "duplicate", "running"):
                 say(_in_words(result))
 
-        async with Client(read_environment()) as client:
+        async with CheckoutClient(read_environment()) as client:
             await place_all(client, read_orders(file), wait_s, report)
 
 

@@ -10,7 +10,8 @@ from contextlib import closing
 from checkout.bulk.files import MAX_BODY_BYTES
 from checkout.bulk.order_file import OrderLine
 from checkout.bulk.outcomes import Result
-from saga_ops.client import Client, Problem
+from checkout.client import CheckoutClient
+from saga_ops.client import Problem
 
 MAX_IN_FLIGHT = 512
 SPARE_FILES = 32
@@ -21,7 +22,10 @@ ABOUT_THE_LINE = (400, 409, 413, 422)
 
 
 async def place_all(
-    client: Client, lines: Iterable[OrderLine], wait_s: float, report: Callable[[Result], None]
+    client: CheckoutClient,
+    lines: Iterable[OrderLine],
+    wait_s: float,
+    report: Callable[[Result], None],
 ) -> None:
     """Stops at the first fault that is not one line's own, and raises it."""
     slots = asyncio.Semaphore(_in_flight())
@@ -57,7 +61,7 @@ async def place_all(
 
 
 async def _place_one(
-    client: Client, line: OrderLine, order_id: str | None, wait_s: float
+    client: CheckoutClient, line: OrderLine, order_id: str | None, wait_s: float
 ) -> Result:
     if line.body is None:
         return Result(line.number, None, "refused", f"is longer than {MAX_BODY_BYTES:,} bytes")

@@ -8,7 +8,7 @@ from checkout.bulk.files import open_text
 from checkout.bulk.stock_file import StockFile, read_stock
 from checkout.bulk.stock_import import import_levels
 from checkout.bulk.terminal import counted, progress_bar, say
-from saga_ops.client import Client
+from checkout.client import CheckoutClient
 from saga_runtime.errors import OutageError
 from saga_runtime.settings import read_environment
 
@@ -23,7 +23,7 @@ def import_file(file: Path) -> bool:
 async def _import(table: StockFile) -> bool:
     updated, refusals = 0, list(table.refusals)
     try:
-        async with Client(read_environment()) as client:
+        async with CheckoutClient(read_environment()) as client:
             with progress_bar() as progress:
                 bar = progress.add_task("Importing", total=len(table.levels))
                 async for count, refused in import_levels(client, table.levels):

@@ -5,7 +5,8 @@ from collections.abc import AsyncIterator, Iterator, Mapping
 from checkout.bulk.files import MAX_BODY_BYTES, Refusal
 from checkout.bulk.stock_cells import quoted
 from checkout.bulk.stock_file import Level
-from saga_ops.client import Client, encode
+from checkout.client import CheckoutClient
+from saga_ops.client import encode
 
 MAX_LEVELS = 10_000
 FRAME_BYTES = len(b'{"levels":[]}')
@@ -13,7 +14,7 @@ ENTRY_BYTES = len(b'{"sku":,"on_hand":},')
 
 
 async def import_levels(
-    client: Client, levels: Mapping[str, Level]
+    client: CheckoutClient, levels: Mapping[str, Level]
 ) -> AsyncIterator[tuple[int, list[Refusal]]]:
     """For each request: how many SKUs were set, and the lines that were refused."""
     for batch in batches(levels):

@@ -7,11 +7,11 @@ from typing import NoReturn
 
 from checkout.chaos.books import check_books
 from checkout.chaos.shoppers import PLENTY, SCARCE, Shoppers
+from checkout.client import CheckoutClient
 from saga_cli.standin import StandIn
 from saga_lab.chaos.faults import PROVIDER_TIMEOUT_S, SLOW_ANSWER_S, STORM_SHARE
 from saga_lab.chaos.hooks import ChaosHooks
 from saga_ops.audit.report import Report
-from saga_ops.client import Client
 from saga_runtime.settings import Environment
 
 _STORMS_THAT_EXPIRE_KEYS = 0.25
@@ -30,7 +30,7 @@ class Hooks(ChaosHooks):
     async def prepare(self, env: Environment) -> None:
         self._shoppers = Shoppers(self.balancer, self.seed)
         self._stock = dict.fromkeys(PLENTY, 10**9) | {SCARCE: self.sagas // 100}
-        async with Client(env) as client:
+        async with CheckoutClient(env) as client:
             await client.set_levels(self._stock)
 
     async def run_one(self, number: int) -> None:
@@ -41,7 +41,7 @@ class Hooks(ChaosHooks):
 
     async def check(self, env: Environment, report: Report) -> None:
         supplied = sum(self._stock.values())
-        async with Client(env) as client:
+        async with CheckoutClient(env) as client:
             await check_books(report, client, self._shoppers, self._stand_in, supplied)
 
     async def _answer_challenges(self) -> NoReturn:

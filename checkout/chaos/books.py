@@ -1,17 +1,18 @@
 """Holds the system's own records against the clients' and the providers'."""
 
 from checkout.chaos.shoppers import Receipt, Shoppers
+from checkout.client import CheckoutClient
 from saga_cli.standin import Account, StandIn
 from saga_ops.audit.checks import Findings
 from saga_ops.audit.report import Report
-from saga_ops.client import Client, Json
+from saga_ops.client import Json
 
 # With 3-D Secure pending, the customer can still put a hold on the card.
 _LIVE = ("requires_capture", "requires_action")
 
 
 async def check_books(
-    report: Report, client: Client, shoppers: Shoppers, providers: StandIn, supplied: int
+    report: Report, client: CheckoutClient, shoppers: Shoppers, providers: StandIn, supplied: int
 ) -> None:
     orders = await _all_orders(client)
     for order_id in sorted(shoppers.receipts.keys() | orders.keys() | providers.ledger.keys()):
@@ -67,7 +68,7 @@ def against_providers(order: Json, providers: StandIn) -> Findings:
         yield "wrong_labels", f"{len(account.labels)} labels were bought for a {order['saga']} saga"
 
 
-async def _all_orders(client: Client) -> dict[str, Json]:
+async def _all_orders(client: CheckoutClient) -> dict[str, Json]:
     orders: dict[str, Json] = {}
     after = None
     while after := (page := await client.orders(after))["next"]:

@@ -5,10 +5,11 @@ import random
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
+from checkout.client import CheckoutClient
 from checkout.testing import EXAMPLE_ADDRESS
 from saga_cli.standin import single_use_card
 from saga_lab.chaos.clients import Balancer
-from saga_ops.client import Client, Json, Problem
+from saga_ops.client import Json, Problem
 
 PLENTY = [f"plenty-{number}" for number in range(200)]
 SCARCE = "scarce"
@@ -84,8 +85,8 @@ class Shoppers:
         elif status != "PENDING":
             receipt.status = status
 
-    async def _ask(self, request: Callable[[Client], Awaitable[Json]]) -> Json:
-        return await self._balancer.ask("order", request)
+    async def _ask(self, request: Callable[[CheckoutClient], Awaitable[Json]]) -> Json:
+        return await self._balancer.ask("order", lambda each: request(CheckoutClient.over(each)))
 
 
 def _body(order_id: str, rng: random.Random) -> Json:

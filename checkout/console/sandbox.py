@@ -5,6 +5,7 @@ import secrets
 from collections import deque
 from dataclasses import dataclass
 
+from checkout.client import CheckoutClient
 from checkout.scenarios import require_sandbox
 from checkout.testing import EXAMPLE_ADDRESS
 from saga_lab.scenarios.files import Scenario, load_scenarios
@@ -46,7 +47,7 @@ class Sandbox:
     def __init__(self, env: Environment, client: Client) -> None:
         self.scenarios = {s.name: s for s in load_scenarios(load_app(env)) if not s.needs_own_stack}
         self.runs = deque[Run](maxlen=10)
-        self._env, self._client = env, client
+        self._env, self._client = env, CheckoutClient.over(client)
 
     async def place(self, form: dict[str, str]) -> str:
         await require_sandbox(self._client)

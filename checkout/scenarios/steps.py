@@ -9,6 +9,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, Field, model_validator
 
 from checkout import checkout
+from checkout.client import CheckoutClient
 from checkout.testing import EXAMPLE_ADDRESS
 from saga_lab.scenarios.actions import Step
 from saga_lab.scenarios.expectations import Expectation
@@ -24,7 +25,7 @@ class SetStock(Step):
 
     async def play(self, stage: Stage) -> None:
         for sku, units in self.on_hand.items():
-            await stage.client.set_stock(stage.own(sku), units)
+            await CheckoutClient.over(stage.client).set_stock(stage.own(sku), units)
 
 
 class _Line(BaseModel, extra="allow"):
@@ -49,7 +50,9 @@ class Place(Step, extra="allow"):
             line["sku"] = stage.own(line["sku"])
         numbered = [f"{self.order_id}-{number + 1}" for number in range(self.copies)]
         ids = [stage.own(name) for name in (numbered if self.copies > 1 else [self.order_id])]
-        await asyncio.gather(*(stage.client.place(body | {"order_id": name}) for name in ids))
+        await asyncio.gather(
+            *(CheckoutClient.over(stage.client).place(body | {"order_id": name}) for name in ids)
+        )
         stage.placed[self.order_id] = ids
 
 
@@ -58,7 +61,7 @@ class CancelOrder(Step):
     order_id: str
 
     async def play(self, stage: Stage) -> None:
-        await stage.client.cancel(stage.own(self.order_id))
+        await CheckoutClient.over(stage.client).cancel(stage.own(self.order_id))
 
 
 class ExpectOrder(Expectation):
@@ -88,7 +91,7 @@ class ExpectOrder(Expectation):
         return self
 
     async def observe(self, stage: Stage) -> Mapping[str, object]:
-        order_id, client = stage.own(self.order_id), stage.client
+        order_id, client = stage.own(self.order_id), CheckoutClient.over(stage.client)
         order = await client.order(order_id)
         seen = {name: "none" if value is None else value for name, value in order.items()}
         seen["is_final"] = order["saga"] != "RUNNING" and "events" not in self.expected
@@ -127,8 +130,8 @@ class ExpectCopies(Expectation):
     async def observe(self, stage: Stage) -> Mapping[str, object]:
         if not (ids := stage.placed.get(self.order_id)):
             raise WrongOutcomeError(f"no earlier step placed {self.order_id}")
-        orders = await asyncio.gather(*map(stage.client.order, ids))
-        payments = await asyncio.gather(*map(stage.client.payments, ids))
+        orders = await asyncio.gather(*map(CheckoutClient.over(stage.client).order, ids))
+        payments = await asyncio.gather(*map(CheckoutClient.over(stage.client).payments, ids))
         sagas = Counter(order["saga"] for order in orders)
         return {
             "completed": sagas["COMPLETED"],
@@ -146,7 +149,7 @@ class ExpectStock(Expectation):
     available: int = 0
 
     async def observe(self, stage: Stage) -> Mapping[str, object]:
-        return await stage.client.stock(stage.own(self.sku))
+        return await CheckoutClient.over(stage.client).stock(stage.own(self.sku))
 
 
 def _status(listed: list[Json]) -> str:

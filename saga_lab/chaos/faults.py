@@ -9,7 +9,7 @@ from functools import partial
 from typing import Protocol
 
 from saga_lab.stack import LocalStack, Process
-from saga_runtime.postgres.store import CALL_LEASE_S
+from saga_runtime.postgres.patches import CALL_LEASE_S
 
 STORM_SHARE = 0.3  # of the providers' requests that fail during a storm
 SLOW_ANSWER_S = CALL_LEASE_S + 2

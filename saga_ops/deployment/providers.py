@@ -32,7 +32,9 @@ _COUNT_OPEN = """
 def _kind_of(env: Environment, service: str) -> ProviderKind | None:
     app = load_app(env)
     hooks = (app.tool(plan, "providers") for plan in app.plans if service in plan.services)
-    kinds = (getattr(hook, "PROVIDERS", {}).get(service) for hook in hooks)
+    # An app's own `providers` module may have nothing to do with this.
+    tables = (getattr(hook, "PROVIDERS", None) for hook in hooks)
+    kinds = (table.get(service) for table in tables if isinstance(table, dict))
     return next((kind for kind in kinds if isinstance(kind, ProviderKind)), None)
 
 

@@ -19,7 +19,8 @@ from saga_runtime.engine.stored import parse_call, parse_state
 from saga_runtime.engine.telemetry import tracer_for
 from saga_runtime.engine.writer import Writer
 from saga_runtime.errors import describe
-from saga_runtime.postgres.store import CALL_LEASE_S, Store
+from saga_runtime.postgres.patches import CALL_LEASE_S
+from saga_runtime.postgres.store import Store
 from saga_runtime.providers.pacing import OrderChangedError, OverloadError, Ticket, current_ticket
 
 # Room for some 5,000 ordinary calls in flight. The rest wait in the database.

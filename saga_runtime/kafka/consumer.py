@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from datetime import datetime
 from typing import Any, NoReturn
@@ -14,22 +14,17 @@ from saga_runtime.engine.batch import Batch
 from saga_runtime.engine.deployment import Membership
 from saga_runtime.engine.health import STALLED_AFTER_S, Pulse, backoff_s
 from saga_runtime.engine.inbox import Inbox
-from saga_runtime.engine.inputs import Delivery, Parking, RawRecord
+from saga_runtime.engine.inputs import Delivery, Parking
 from saga_runtime.engine.metrics import Metrics
 from saga_runtime.engine.tasks import together
-from saga_runtime.envelope import is_foreign
-from saga_runtime.facts import Fact
-from saga_runtime.kafka.claims import CLAIM_TYPE
 from saga_runtime.kafka.clients import TIMEOUT_S, Kafka, offset_at
-from saga_runtime.kafka.decoding import decode
-from saga_runtime.kafka.fetching import Chunk, leaders, shared_fetches
+from saga_runtime.kafka.fetching import leaders, shared_fetches
 from saga_runtime.kafka.gaps import Gap
-from saga_runtime.kafka.records import flaw_in
+from saga_runtime.kafka.sifting import Sieve
 
 _COMMIT_EVERY_S = 0.5
 _PROBE_EVERY_S = 3
 _ASK_ALL_EVERY_S = 0.2
-_WARN_EVERY_S = 60
 _GROUP_OPTIONS = {
     # A killed replica's partitions move within the session timeout.
     "session_timeout_ms": 6000,
@@ -53,7 +48,6 @@ class Consumer:
     ) -> None:
         self.pulse = Pulse(service, "consumer")
         self._service = service
-        self._known = {kind.__name__.encode() for kind in _subclasses(Fact)}
         self._inbox = inbox
         self._kafka = kafka
         self._membership = membership
@@ -65,11 +59,10 @@ class Consumer:
         self._committed: dict[TopicPartition, int] = {}
         self._assigned = asyncio.Event()
         self._read_at = 0.0
-        self._warn_at = 0.0
         self._deliveries = 0
 
     async def run(self) -> NoReturn:
-        self._wanted = {name.encode() for name in self._inbox.types}
+        self._sieve = Sieve(self._inbox, self._membership, self._metrics, self.pulse)
         await self.pulse.keep_running(self._consume)
 
     async def _consume(self) -> None:
@@ -138,7 +131,7 @@ class Consumer:
                 ask_all_at = time.monotonic() + _ASK_ALL_EVERY_S
             positions = {partition: self._applied[partition] for partition in partitions}
             chunks = await self._fetches.read(consumer, leader, positions, of_all)
-            if items := self._decode(chunks):
+            if items := self._sieve.sift(chunks):
                 await self._membership.confirm()
                 await self._deliver(items)
                 oldest_ms = min(chunk.records[0].timestamp for _, chunk in chunks if chunk.records)
@@ -178,48 +171,6 @@ class Consumer:
         self._metrics.missed.inc(gap.missed)
         self._applied[partition] = oldest
 
-    def _decode(self, chunks: Iterable[tuple[TopicPartition, Chunk]]) -> list[Delivery | Parking]:
-        items = []
-        skipped = unknown = foreign = 0
-        deployment = self._membership.deployment.encode()
-        reason_to_wait = self._inbox.versions.reason_to_wait
-        for (topic, partition), chunk in chunks:
-            for name, got in zip(chunk.types, chunk.records, strict=True):
-                is_unwanted = name and name not in self._wanted
-                if is_unwanted and not reason_to_wait(got.value):
-                    if name in self._known:
-                        skipped += 1
-                    elif name != CLAIM_TYPE:
-                        unknown += 1
-                elif is_foreign(got.headers, deployment):
-                    foreign += 1
-                elif not is_unwanted and (item := chunk.decoded.get(got.offset)):
-                    items.append(item)  # another service in this process has decoded it
-                else:
-                    raw = RawRecord(topic, partition, got.offset, got.key, got.value, got.headers)
-                    flaw = flaw_in(got)
-                    item = Parking(None, raw, flaw) if flaw else decode(raw, self._inbox.types)
-                    if isinstance(item, Parking):
-                        items.append(self._inbox.held_back(raw) or item)
-                    else:
-                        items.append(chunk.decoded.setdefault(got.offset, item))
-        if skipped:
-            self._metrics.skipped.inc(skipped)
-        if unknown:
-            self._metrics.unknown.inc(unknown)
-        if foreign:
-            self._report_foreign(foreign)
-        return items
-
-    def _report_foreign(self, count: int) -> None:
-        self._metrics.foreign.inc(count)
-        if time.monotonic() >= self._warn_at:
-            self._warn_at = time.monotonic() + _WARN_EVERY_S
-            self.pulse.log.error(
-                "skipping another deployment's events",
-                cause="it shares this topic, and so may take our events: move it to its own",
-            )
-
     async def _keep_committing(self, consumer: AIOKafkaConsumer) -> NoReturn:
         while True:
             await asyncio.sleep(_COMMIT_EVERY_S)
@@ -248,11 +199,6 @@ class Consumer:
                     await consumer.getmany()
                 self.pulse.beat()
             await asyncio.sleep(_PROBE_EVERY_S)
-
-
-def _subclasses(kind: type) -> list[type]:
-    children: list[type] = kind.__subclasses__()
-    return [kind, *(each for child in children for each in _subclasses(child))]
 
 
 class _OnAssigned(ConsumerRebalanceListener):  # type: ignore[misc]

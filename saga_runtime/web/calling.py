@@ -75,6 +75,13 @@ class ServiceClient:
         self._token = cache(self._find_token)
         self._reached: set[str] = set()
 
+    @classmethod
+    def over(cls, opened: "ServiceClient") -> Self:
+        """A client of this class that shares another's connections, and is closed with it."""
+        client = cls.__new__(cls)
+        vars(client).update(vars(opened))
+        return client
+
     async def __aenter__(self) -> Self:
         self._session = aiohttp.ClientSession(
             # Idle connections are dropped before a server or a proxy drops them.

@@ -5,7 +5,8 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
-from saga_ops.client import Client, Problem
+from checkout.client import CheckoutClient
+from saga_ops.client import Problem
 from saga_runtime.errors import OutageError, UserError
 from saga_runtime.web import calling as client_module
 
@@ -27,7 +28,7 @@ async def answering(*statuses, retry_s=5, tokens=("API", "ADMIN")):
     async with RawTestServer(answer) as server:
         env = {f"SAGA_{name}_PORT": str(server.port) for name in ("ORDER", "INVENTORY", "PAYMENT")}
         env |= {f"SAGA_{name}_TOKEN": name.lower() for name in tokens}
-        async with Client(env, retry_s) as client:
+        async with CheckoutClient(env, retry_s) as client:
             yield client, requests
 
 
@@ -60,7 +61,7 @@ async def test_a_stack_that_never_answered_is_not_waited_for(monkeypatch):
     with socket.socket() as not_listening:
         not_listening.bind(("127.0.0.1", 0))
         env = {"SAGA_ORDER_PORT": str(not_listening.getsockname()[1]), "SAGA_API_TOKEN": "api"}
-        async with Client(env) as client:
+        async with CheckoutClient(env) as client:
             with pytest.raises(OutageError, match="is `saga up` running"):
                 await client.order("A")
 

@@ -7,7 +7,7 @@ import time
 import pytest
 
 from checkout import SERVICES
-from saga_ops.client import Client
+from checkout.client import CheckoutClient
 from tests.containers.compose import Compose
 from tests.support.orders import body, unique
 from tests.support.system import until
@@ -29,7 +29,7 @@ async def compose():
 @pytest.fixture
 async def client(compose):
     """From the host, through the published ports."""
-    async with Client(compose.ports | await compose.tokens(), retry_s=90) as through_proxy:
+    async with CheckoutClient(compose.ports | await compose.tokens(), retry_s=90) as through_proxy:
         yield through_proxy
 
 
@@ -58,7 +58,7 @@ async def test_only_the_four_apis_and_the_console_are_published_and_only_on_loop
 
 
 async def test_the_console_answers_to_the_admin_token(compose):
-    async with Client(compose.ports | await compose.tokens()) as client:
+    async with CheckoutClient(compose.ports | await compose.tokens()) as client:
         for path in ("/", "/orders", "/attention", "/static/console.css"):
             assert (await client.request("console", "GET", path, admin=True)).status == 200
 

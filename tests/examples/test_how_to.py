@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from checkout.client import CheckoutClient
 from saga_lab.stack import Fleet, free_port, provision
-from saga_ops.client import Client
 from saga_runtime.settings import read_env_file
 from tests.support.orders import body
 from tests.support.system import saga
@@ -70,7 +70,7 @@ async def test_it_leads_to_a_verified_running_approver(tmp_path, monkeypatch):
         env = read_env_file(up.env_file)
         assert env["SAGA_APPROVERS"] == "fraud"  # so a restart keeps it
         assert (await saga("migrate", "fraud", env=env)).code == 0
-        async with Fleet(env, tmp_path / "logs") as fleet, Client(env) as client:
+        async with Fleet(env, tmp_path / "logs") as fleet, CheckoutClient(env) as client:
             await fleet.run("fraud")
             await client.set_stock("SKU-77", 100)
             small, large = [await client.place(body(quantity=n), wait_s=30) for n in (1, 10)]

@@ -9,10 +9,10 @@ from urllib.parse import urlsplit
 
 import asyncpg
 
+from checkout import SERVICES
 from saga_lab.stack import Postgres, Process, free_port
 from saga_lab.stack.ports import LOOPBACK
 from saga_lab.stack.prerequisites import find_pgbouncer
-from saga_runtime.settings import SERVICES
 
 DSNS = [f"SAGA_{service.upper()}_DSN" for service in SERVICES]
 

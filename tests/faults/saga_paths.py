@@ -5,9 +5,9 @@ import secrets
 from collections import defaultdict
 from contextlib import asynccontextmanager
 
+from checkout import SERVICES
 from outbox_relay.outbox import LEASE_S
 from saga_cli.standin import Account, StandIn
-from saga_runtime.settings import SERVICES
 from tests.providers.checkout import REFUNDED, VOIDED, Checkout
 from tests.support.system import deployed, until
 

@@ -4,10 +4,10 @@ import asyncio
 
 import pytest
 
+from checkout import SERVICES
 from saga_lab.stack import Kafka
 from saga_runtime.engine.process import STOP_WITHIN_S
 from saga_runtime.kafka.clients import TIMEOUT_S
-from saga_runtime.settings import SERVICES
 from tests.support.system import until
 from tests.support.traffic import STOCK, all_complete, flows, load, logs, place, timed
 

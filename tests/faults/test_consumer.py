@@ -8,11 +8,11 @@ import pytest
 from aiokafka import TopicPartition
 from aiokafka.admin import NewPartitions, RecordsToDelete
 
+from checkout import SERVICES
 from saga_runtime.errors import OutageError
 from saga_runtime.kafka.clients import partition_for
 from saga_runtime.kafka.consumer import _GROUP_OPTIONS
 from saga_runtime.postgres.database import Database
-from saga_runtime.settings import SERVICES
 from tests.support.orders import body, created, line
 from tests.support.system import until
 from tests.support.traffic import (

@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
+from checkout import SERVICES
 from saga_lab.stack import ServiceProcess
-from saga_runtime.settings import SERVICES
 from tests.faults.saga_paths import (
     assert_each_path_had_one_effect,
     on_the_stand_in,

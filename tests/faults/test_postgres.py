@@ -6,11 +6,11 @@ from contextlib import asynccontextmanager, closing
 
 import pytest
 
+from checkout import SERVICES
 from saga_lab.stack import Postgres
 from saga_runtime.errors import OutageError, SetupError
 from saga_runtime.postgres.database import TIMEOUT_S, Database
 from saga_runtime.postgres.schema import Migrations, require_migrated
-from saga_runtime.settings import SERVICES
 from tests.faults.postgres_servers import PgBouncer, Proxy, Standby, as_admin, dsns_at
 from tests.support.infra import Infra
 from tests.support.orders import body

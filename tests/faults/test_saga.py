@@ -7,10 +7,10 @@ from email.utils import parsedate_to_datetime
 
 import pytest
 
+from checkout import SERVICES
 from saga_cli.standin import Account, Fault
 from saga_lab.stack.prerequisites import find_faketime
 from saga_ops.trace.story import trace_order
-from saga_runtime.settings import SERVICES
 from tests.faults.saga_paths import (
     assert_each_path_had_one_effect,
     bring_deadline_forward,

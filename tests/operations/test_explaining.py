@@ -6,6 +6,7 @@ from functools import partial
 
 import pytest
 
+from checkout import SERVICES
 from events.plan import checkout
 from saga_ops.diagnosis import owing
 from saga_ops.trace.log import find_records
@@ -14,7 +15,6 @@ from saga_plan.diagram import graph
 from saga_plan.participants import rulebooks
 from saga_runtime.postgres.database import Database
 from saga_runtime.protocol.route import Route
-from saga_runtime.settings import SERVICES
 from tests.support.orders import ADDRESS, body
 from tests.support.runs import checkout_runs
 from tests.support.system import database_away, until

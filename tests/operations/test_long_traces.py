@@ -7,13 +7,13 @@ from datetime import UTC, datetime
 from hypothesis import given
 from hypothesis import strategies as st
 
+from checkout import SERVICES
 from events import StockReserved
 from saga_ops.diagnosis.evidence import Databases
 from saga_ops.trace.log import Span
 from saga_ops.trace.story import tell
 from saga_runtime.kafka.clients import partition_for
 from saga_runtime.kafka.records import Record
-from saga_runtime.settings import SERVICES
 from tests.support.orders import body
 from tests.support.system import database_away
 

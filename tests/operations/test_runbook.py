@@ -8,9 +8,9 @@ from urllib.parse import urlsplit
 import asyncpg
 import pytest
 
+from checkout.client import CheckoutClient
 from saga_cli.standin import StandIn
 from saga_lab.stack import LocalStack
-from saga_ops.client import Client
 from tests.support.orders import body
 from tests.support.system import System, until
 
@@ -19,7 +19,7 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture
 async def stack(tmp_path):
-    async with LocalStack(tmp_path) as local, Client(local.env) as client:
+    async with LocalStack(tmp_path) as local, CheckoutClient(local.env) as client:
         local.system = System(local.env, local.fleet, client)
         yield local
 

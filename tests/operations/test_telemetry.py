@@ -12,7 +12,8 @@ from aiohttp.test_utils import TestServer
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from prometheus_client.parser import text_string_to_metric_families
 
-from saga_runtime.settings import SERVICES, service_url
+from checkout import SERVICES
+from saga_runtime.settings import service_url
 from tests.support.orders import body
 from tests.support.system import until
 

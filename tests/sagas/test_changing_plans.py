@@ -91,7 +91,7 @@ async def test_code_that_would_strand_a_running_saga_does_not_start(infra, tmp_p
         await system.caught_up(*SERVICES)
         await old.stop()
         await system.fleet.run(*SERVICES, env=app("alone"))
-        assert list((await client.get(parcel, ids[0]))["facts"])[0] == "ParcelAsked"
+        assert "Packed" in (await client.get(parcel, ids[0]))["facts"]
         assert await finish(client, await start(client, "next", 1)) == [SECOND]
 
 

@@ -13,9 +13,9 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 
 from checkout import SERVICES
+from checkout.client import CheckoutClient
 from saga_lab.stack import Fleet, Kafka, Postgres, free_port, provision
 from saga_lab.stack.local import fresh_settings
-from saga_ops.client import Client
 from saga_runtime.errors import SetupError
 from saga_runtime.kafka.clients import Kafka as KafkaClients
 from saga_runtime.postgres.database import Database
@@ -100,7 +100,7 @@ async def secured(tmp_path_factory):
 
 
 async def test_a_checkout_completes(secured, tmp_path):
-    async with Fleet(secured, tmp_path) as fleet, Client(secured) as client:
+    async with Fleet(secured, tmp_path) as fleet, CheckoutClient(secured) as client:
         system = System(secured, fleet, client)
         services = await system.run_all()
         order = await client.place(body(await system.stocked()), wait_s=30)

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from checkout import SERVICES
+from checkout.client import CheckoutClient
 from saga_lab.stack import Fleet, free_port, provision
 from saga_lab.stack.local import fresh_settings
 from saga_ops.audit.report import run_audit
-from saga_ops.client import Client
 from saga_ops.migrate import migrate
 from saga_ops.trace.story import trace_order
 from saga_runtime.app import load_app
@@ -139,5 +139,5 @@ async def unmigrated(infra, settings=None):
 @asynccontextmanager
 async def deployed(infra, log_dir, settings=None):
     await migrate(env := await unmigrated(infra, settings))
-    async with Fleet(env, log_dir / "logs") as fleet, Client(env) as client:
+    async with Fleet(env, log_dir / "logs") as fleet, CheckoutClient(env) as client:
         yield System(env, fleet, client)

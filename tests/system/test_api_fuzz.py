@@ -5,9 +5,10 @@ import sys
 
 import pytest
 
+from checkout import SERVICES
 from saga_lab.stack import Process
 from saga_lab.stack.ports import LOOPBACK
-from saga_runtime.settings import SERVICES, service_url
+from saga_runtime.settings import service_url
 from tests.support.orders import body
 from tests.support.system import deployed
 

@@ -6,8 +6,8 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 from aiokafka.admin import RecordsToDelete
 
+from checkout import SERVICES
 from saga_lab.stack import provision
-from saga_runtime.settings import SERVICES
 from tests.support.orders import body, unique
 from tests.support.system import saga
 

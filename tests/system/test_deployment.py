@@ -6,11 +6,11 @@ import json
 import pytest
 from aiokafka.admin import RecordsToDelete
 
+from checkout import SERVICES
 from saga_cli.standin import StandIn
 from saga_ops.migrate import migrate
 from saga_runtime.errors import UserError
 from saga_runtime.postgres.database import Database
-from saga_runtime.settings import SERVICES
 from tests.support.orders import body, created, unique
 from tests.support.system import deployed, saga, unmigrated, until
 from tests.support.traffic import logs, metric

@@ -3,11 +3,11 @@
 import asyncio
 from collections import Counter
 
+from checkout import SERVICES
+from checkout.client import CheckoutClient
 from events import CourierBooked, OrderCancelled, PaymentAuthorized, StockReserved, Unwinding
-from saga_ops.client import Client
 from saga_ops.trace.log import Span, find_records
 from saga_runtime.envelope import header
-from saga_runtime.settings import SERVICES
 from tests.support.orders import body, created
 from tests.support.system import until
 
@@ -93,7 +93,7 @@ async def test_two_replicas_sell_exactly_what_there_is_and_either_answers_a_wait
     await system.run_all()
     second = await system.run_all()
     sku = await system.stocked(10)
-    async with Client(second.env) as other:
+    async with CheckoutClient(second.env) as other:
         clients = [system.client, other] * 25
         orders = await asyncio.gather(*(client.place(body(sku), wait_s=60) for client in clients))
 

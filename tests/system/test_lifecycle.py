@@ -2,7 +2,7 @@ import asyncio
 
 from aiokafka.structs import OffsetAndMetadata
 
-from saga_runtime.settings import SERVICES
+from checkout import SERVICES
 from tests.support.orders import body
 from tests.support.system import TABLES, until
 

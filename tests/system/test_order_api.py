@@ -4,8 +4,9 @@ import json
 import aiohttp
 import pytest
 
+from checkout import SERVICES
 from saga_ops.client import Problem
-from saga_runtime.settings import SERVICES, service_url
+from saga_runtime.settings import service_url
 from saga_runtime.web.bodies import MAX_BODY_BYTES
 from tests.support.orders import ADDRESS, body, line, unique
 

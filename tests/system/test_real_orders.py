@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from saga_ops.client import Client
-from saga_runtime.settings import SERVICES, read_env_file
+from checkout import SERVICES
+from checkout.client import CheckoutClient
+from saga_runtime.settings import read_env_file
 from tests.support.system import saga
 from tests.support.up import Up
 
@@ -26,7 +27,7 @@ async def assert_all_as_expected(env):
 
     results = [json.loads(line) for line in placed.out.splitlines()]
     assert {result["order_id"]: result["outcome"] for result in results} == expected["outcomes"]
-    async with Client(env) as client:
+    async with CheckoutClient(env) as client:
         on_hand = {sku: (await client.stock(sku))["on_hand"] for sku in expected["on_hand"]}
     assert on_hand == expected["on_hand"]
 

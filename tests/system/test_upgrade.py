@@ -3,11 +3,11 @@
 import asyncio
 import json
 
+from checkout import SERVICES
+from checkout.client import CheckoutClient
 from saga_cli.standin import StandIn
 from saga_cli.standin.faults import Fault
 from saga_lab.stack import Fleet
-from saga_ops.client import Client
-from saga_runtime.settings import SERVICES
 from tests.providers.checkout import PRICE, Checkout, happens
 from tests.support.orders import body
 from tests.support.released import Release
@@ -27,7 +27,7 @@ async def test_a_live_stack_is_upgraded_with_orders_in_every_state(infra, tmp_pa
     async with StandIn(timeout_s=30) as providers:
         env = await unmigrated(infra, providers.env)
         await release.migrate(env)
-        async with Fleet(env, tmp_path / "logs") as fleet, Client(env) as client:
+        async with Fleet(env, tmp_path / "logs") as fleet, CheckoutClient(env) as client:
             await upgrade(Checkout(System(env, fleet, client), providers), release)
 
 
@@ -66,7 +66,7 @@ async def upgrade(checkout, release):
     for cue in lost:
         cue.release()
 
-    async with Client(new.env) as client:
+    async with CheckoutClient(new.env) as client:
         system = System(new.env, system.fleet, client)
         await system.sql("order", "UPDATE outbox SET retry_at = NULL")
         await system.sql("payment", "ALTER TABLE payments DROP CONSTRAINT broken")

@@ -34,7 +34,8 @@ class Debited(Fact):
     seqscan: str
 
 
-class Credited(Undo): ...
+class Credited(Undo):
+    memo: str = ""
 
 
 class Journaled(Fact): ...
@@ -111,9 +112,9 @@ async def debit(asked: SaleAsked, db: Transaction) -> Debited | Refusal:
 
 
 @sale.performs
-async def credit(asked: SaleAsked, db: Transaction) -> Credited:
+async def credit(asked: SaleAsked, db: Transaction) -> Credited | Refusal:
     await db.execute("INSERT INTO entries VALUES ($1, 'credit')", asked.saga_id)
-    return Credited()
+    return Refusal("frozen") if asked.trick == "refuse the undo" else Credited()
 
 
 @sale.performs
