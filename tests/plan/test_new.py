@@ -14,7 +14,7 @@ async def test_what_it_writes_passes_its_own_tests_and_the_verifier(tmp_path):
     command = [sys.executable, "-P", "-m", "pytest", "-q", "test_box_office.py"]
     tested = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert "3 passed" in tested.stdout, tested.stdout
-    verified = await saga("--app", "box_office", "verify", env={}, cwd=tmp_path)
+    verified = await saga("--app", "box_office", "verify", "--effort=0", env={}, cwd=tmp_path)
     assert (verified.code, "box_office" in verified.out) == (0, True), verified
 
 

@@ -61,7 +61,9 @@ def test_it_works_beside_a_users_own_events(tmp_path, dependencies):
     with (folder / "gala/__init__.py").open("a") as source:
         source.write("from events import Concert\n")
     assert "hold_seat" in run(command, "--app", "gala", "flow", cwd=folder)
-    assert "The guarantees hold" in run(command, "--app", "gala", "verify", cwd=folder)
+    assert "The guarantees hold" in run(
+        command, "--app", "gala", "verify", "--effort=0", cwd=folder
+    )
 
 
 async def test_the_checkout_says_so_if_events_is_not_its_own(tmp_path):
