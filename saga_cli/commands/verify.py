@@ -15,7 +15,7 @@ app = typer.Typer()
 
 Effort = Annotated[
     float,
-    typer.Option(min=0, help="How much to explore once each service in turn has been slow."),
+    typer.Option(min=0, help="How deep to search: 0 is quickest, and 1 is some 20 s at most."),
 ]
 
 
@@ -52,17 +52,14 @@ def _is_known(book: Rulebook[Any], plans: tuple[Plan, ...]) -> bool:
 
 
 def _explored(result: verdict.Result, took_s: float) -> list[str]:
-    samples = f"{len(result.slow)} sample {result.noun}{'s' * (len(result.slow) > 1)}"
+    samples = f"{len(result.depths)} sample {result.noun}{'s' * (len(result.depths) > 1)}"
     contested = f", and {result.contested_states:,} of {result.contested}"
-    slow = (
-        f"{'all' if most is None else f'any {most}'} in {count} of {len(result.slow)} samples"
-        for most, count in Counter(result.slow).items()
-    )
+    depths = (f"{depth} ({count})" for depth, count in Counter(result.depths).items())
     lines = [
         f"{result.states:,} states of {samples}{contested * bool(result.contested_states)},"
         f" in {took_s:.1f} s.",
         f"Bounds: {verdict.BOUNDS}",
-        f"Services that are slow at once, while the rest act promptly: {'; '.join(slow)}."
+        f"Depth, with the number of samples: {'; '.join(depths)}."
         + " Raise --effort for more." * result.is_cut_short,
     ]
     if result.unchecked:

@@ -39,7 +39,7 @@ class Endings:
             flaw = self._checker.check(step[1], state[0])
             if not flaw and state[0][0].mishaps > start[0][0].mishaps + _MAX_CALM_REPEATS:
                 flaw = "the saga never ends: it goes on like this for ever"
-            if not flaw and len(moves) > _MAX_CALM_MOVES:
+            if not flaw and len(moves) > _MAX_CALM_MOVES + 4 * start[1].bit_count():
                 flaw = "the services keep each other busy for ever"
         if not flaw:
             self.can_end.update(passed)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from saga_plan.verify.deeds import reason_of
 from saga_plan.verify.ledger import in_words
-from saga_plan.verify.moves import Fault, Move, Part, is_idle
+from saga_plan.verify.moves import Fault, Move, Part
 from saga_plan.verify.parts import Parts
 from saga_plan.verify.saga_checks import check_ending, check_order, check_verdict
 from saga_plan.verify.step_checks import check_member
@@ -70,7 +70,8 @@ def check_duplicate(parts: Parts, part: Part, event: Fact) -> str | None:
         turn, _, _ = parts.turn(part, pruned, event)
     except Exception as error:
         return f"a duplicate of {event.step} makes {part.service} raise {describe(error)}"
-    if is_idle(pruned, turn):
+    is_same = parts.contents(part.book, turn.row) == part.contents
+    if is_same and not (turn.effects or turn.counters or turn.deadline_s):
         return None
     return f"a duplicate of {event.step} would now have an effect in {part.service}"
 

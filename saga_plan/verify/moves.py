@@ -35,12 +35,11 @@ class Part:
     deadline_s: float | None = None
     ledger: Ledger = field(default_factory=Ledger)
     deeds: Deeds = field(default_factory=Deeds)
-    heard: frozenset[int] = frozenset()  # the deliveries that it has had
-    heard_of: frozenset[type[Fact]] = frozenset()  # and their types
     mishaps: int = 0
     votes: frozenset[type[Fact]] = frozenset()  # the optional facts that it has published
     # From the first history that led here. Telling such histories apart would multiply the states.
     keys: Keys = field(default_factory=dict)
+    heard_of: frozenset[type[Fact]] = frozenset()
     said: frozenset[str] = frozenset()  # the `step` of each fact that it has published
     # Filled in by `Parts`.
     contents: tuple[object, ...] = ()  # all that a rule or a provider can see of it

@@ -19,8 +19,9 @@ from saga_runtime.decision import DeadlinePassed, Role
 from saga_runtime.engine.batch import Row
 from saga_runtime.errors import RefusedError, describe
 from saga_runtime.facts import Fact, VerdictRequest
-from saga_runtime.protocol.rows import Cancel, Signal, Status
+from saga_runtime.protocol.rows import Cancel, PlanRow, Signal, Status
 from saga_runtime.resolutions import Abandon, MarkDone, Resolution, Retry
+from saga_runtime.rulebook import Rulebook
 from saga_testing.turn import Answer, Turn, take_turn
 
 
@@ -33,6 +34,10 @@ class Parts:
         self._presents: dict[object, int] = {}
         self._bits: dict[tuple[int, type, str], int] = {}
         self._signals = {book: [*subject.signals(book.service)] for book in subject.books}
+        course, facts = subject.course, subject.version.facts
+        last = max(map(course.stage.__getitem__, course.until_pivot), default=0)
+        self._steering = {step.name for step in course.steps if course.stage[step] >= last}
+        self._steering |= {facts.cancel_requested.__name__} if facts.cancel_requested else set()
         self.fresh = tuple(
             self._one_of_its_kind(Part(book, member, Row(book.blank(subject.opening.saga_id))))
             for book, member in zip_longest(subject.books, subject.cast.members)
@@ -41,7 +46,7 @@ class Parts:
 
     def on_delivery(self, part: Part, bit: int) -> list[Move]:
         if (moves := part.deliveries.get(bit)) is None:
-            moves = part.deliveries[bit] = self.moves(part, self.deliveries[bit][1], bit)
+            moves = part.deliveries[bit] = self.moves(part, self.deliveries[bit][1])
         return moves
 
     def own_moves(self, part: Part) -> list[Move]:
@@ -54,16 +59,16 @@ class Parts:
             part.own_moves = [move for each in messages for move in self.moves(part, each)]
         return part.own_moves
 
-    def moves(self, part: Part, message: object, bit: int | None = None) -> list[Move]:
+    def moves(self, part: Part, message: object) -> list[Move]:
         """If the rule reads counters: with plenty, with just enough, and with each one short."""
         try:
-            moves = [first := self._move(part, message, None, bit)]
+            moves = [first := self._move(part, message, None)]
             changes = first.turn.counters if first.turn else {}
             taken = {name: held - total for name, (held, total) in changes.items()}
             enough = {name: max(taken.get(name, 0), 1) for name in first.available}
             short = [enough | {name: count - 1} for name, count in enough.items()]
             for available in (enough, *short) if enough else ():
-                moves.append(move := self._move(part, message, available, bit))
+                moves.append(move := self._move(part, message, available))
                 move.fault = max(move.fault, Fault.REFUSAL)
         except RefusedError as error:
             if isinstance(message, Resolution):  # the operator is told why, and nothing changes
@@ -113,9 +118,7 @@ class Parts:
             messages += kind.examples(subject.opening)
         return messages
 
-    def _move(
-        self, part: Part, message: object, free: Mapping[str, int] | None, bit: int | None
-    ) -> Move:
+    def _move(self, part: Part, message: object, free: Mapping[str, int] | None) -> Move:
         turn, read, runs = self.turn(part, part.row, message, free)
         move = Move(part, part, message, read, turn=turn, runs=runs)
         move.is_idle = is_idle(part.row, turn) and not isinstance(message, DeadlinePassed)
@@ -126,11 +129,10 @@ class Parts:
             turn.deadline_s if turn.resets_deadline else part.deadline_s,
             ledger_after(self.subject, move),
             deeds_after(self.subject, move),
-            part.heard if bit is None else part.heard | {bit},
-            part.heard_of | {type(message)} if isinstance(message, Fact) else part.heard_of,
             part.mishaps,
             part.votes | {type(event) for event in turn.published if event.is_optional},
             move.keys,
+            part.heard_of | {type(message)} if isinstance(message, Fact) else part.heard_of,
             part.said | {event.step for event in turn.published},
         )
         move.is_early = isinstance(message, Signal) and not (
@@ -188,11 +190,11 @@ class Parts:
         return Fault.NONE if is_normal else Fault.OTHER
 
     def _one_of_its_kind(self, part: Part) -> Part:
-        part.contents = self._contents(part)
+        part.contents = self.contents(part.book, part.row)
         present = part.contents, part.deadline_s, part.ledger, part.deeds, part.votes
         part.present = self._presents.setdefault(present, len(self._presents))
         # Its other steps are left out: they only stop duplicates, which must have no effect anyway.
-        known = self._parts.setdefault((part.present, part.repeats, part.heard, part.mishaps), part)
+        known = self._parts.setdefault((part.present, part.repeats, part.mishaps), part)
         if known is part and part.member:
             course, call = self.subject.course, part.row.call
             part.standing = course.standing(part.deeds.done)
@@ -200,16 +202,20 @@ class Parts:
             part.trying = self.subject.cast.fact_of[type(call)] if call else None
         return known
 
-    def _contents(self, part: Part) -> tuple[object, ...]:
-        state, call = dict(vars(part.row.state)), part.row.call
-        if part.member and (facts := state["facts"]):
-            # The plan's own service only shows the facts that it keeps, so their names are enough.
-            state["facts"] = sorted(facts if part.book is self.subject.books[0] else facts.items())
-        if part.book is self.subject.books[0] and (why := state["unwinding"]):
-            # No rule looks at the order of the undos, which is checked before parts are merged.
-            state["unwinding"] = why.failed_step, why.reason, sorted(why.undone)
+    def contents(self, book: Rulebook[Any], row: Row[Any]) -> tuple[object, ...]:
+        """All that a rule or a provider can tell two rows apart by."""
+        state, call = dict(vars(row.state)), row.call
+        if book is self.subject.books[0]:
+            # It keeps most facts only to show them, and no rule looks at the order of the undos.
+            state["facts"] = sorted(self._steering.intersection(state["facts"] or ()))
+            if why := state["unwinding"]:
+                state["unwinding"] = why.failed_step, why.reason, sorted(why.undone)
+            if state["unwinding"] or not row.state.is_open:
+                del state["facts"]
+        elif isinstance(row.state, PlanRow) and row.state.facts:
+            state["facts"] = sorted(row.state.facts.items())
         stored_call = (type(call), _whole(vars(call) | {"wait_s": 0})) if call else None
-        return part.book, _whole(state), stored_call
+        return book, _whole(state), stored_call
 
     def _bit(self, reader: int, event: Fact) -> int:
         key = reader, type(event), event.model_dump_json()

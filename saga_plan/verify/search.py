@@ -19,11 +19,13 @@ from saga_plan.verify.parts import Parts
 from saga_plan.verify.states import State, Step, after, bits, mishaps_in
 from saga_plan.verify.trail import BreachError
 from saga_runtime.decision import DeadlinePassed
-from saga_runtime.protocol.rows import Saga, Signal, Status
+from saga_runtime.protocol.rows import Cancel, Saga, Signal, Status
 from saga_runtime.resolutions import Resolution
 from saga_testing.turn import Answer
 
 _MAX_SETBACKS = 50
+# A signal that may take longer is not waited out, as that takes hundreds of repeats.
+_LONG_S, _FEW_SETBACKS = 4 * 60 * 60, 6
 
 
 class Bounds(NamedTuple):
@@ -52,6 +54,7 @@ class Search:
         self._slow = slow
         self._spend = spend
         self._came_from: dict[State, tuple[State, Move]] = {}
+        self._worn: set[State] = set()  # on the way to an escalation
         self._delivery_steps = cache(self._find_delivery_steps)
         self._own_steps = cache(self._find_own_steps)
         self._prompt_steps = cache(self._find_prompt_steps)
@@ -86,7 +89,7 @@ class Search:
 
     def require_endings(self, endings: Endings) -> None:
         """Also if one delivery is lost."""
-        for state in self._came_from:
+        for state in (state for state in self._came_from if state not in self._worn):
             self._spend()
             for lost in (None,) if mishaps_in(state) else (None, *bits(state[1])):
                 if found := endings.flaw(state, lost):
@@ -120,7 +123,7 @@ class Search:
     def _find_delivery_steps(self, reader: int, part: Part, bit: int) -> tuple[list[Step], bool]:
         moves = self._parts.on_delivery(part, bit)
         steps = [(reader, move, 1 << bit) for move in moves if move.fault <= self._bounds.worst]
-        is_idle = all(move.is_idle for move in moves)
+        is_idle = all(move.after is part and move.turn and not move.effects for move in moves)
         return steps, is_idle and not self._parts.deliveries[bit][1].wants_answer
 
     def _find_own_steps(self, index: int, part: Part, allows_mishap: bool) -> list[Step]:
@@ -132,6 +135,9 @@ class Search:
             if move.fault <= self._bounds.worst
             and (allows_mishap or not move.is_mishap)
             and (is_slow or not move.is_early)
+            and not (
+                self._bounds.reorders and isinstance(move.message, Cancel)
+            )  # a time-out is as good
         ]
 
     def _find_prompt_steps(self, index: int, part: Part) -> list[Step]:
@@ -166,7 +172,7 @@ class Search:
     def _keep_failing(self, state: State, index: int, with_refusals: bool) -> None:
         """One service meets setback after setback until it escalates. Then an operator acts."""
         signals_s, waited_s = self._signals_awaited_s(state) if not index else 0, 0.0
-        for _ in range(_MAX_SETBACKS):
+        for _ in range(_MAX_SETBACKS if signals_s < _LONG_S else _FEW_SETBACKS):
             part = state[0][index]
             moves = self._parts.own_moves(part)
             if part.row.state.escalation:
@@ -180,6 +186,8 @@ class Search:
                 return
             waited_s += part.deadline_s or 0
             state = self._visit(state, (index, setback, 0))
+            if mishaps_in(state) > self._bounds.mishaps:
+                self._worn.add(state)
         if part.member and waited_s > 2 * signals_s:
             flaw = f"{part.service} goes on trying, and never tells an operator"
             raise BreachError(flaw, self._path(state))

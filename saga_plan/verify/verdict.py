@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import combinations
-from typing import Any
+from itertools import combinations, product
+from typing import Any, NamedTuple
 
 from saga_plan.verify.checker import Checker
 from saga_plan.verify.coverage import Coverage, declared_flaws, unused_options
@@ -21,22 +21,40 @@ from saga_testing.plans import app_of
 
 _NO_FAULT = Bounds(Fault.NONE, mishaps=3)  # a guest's deadline is counted, though it is no fault
 _REFUSALS = Bounds(Fault.REFUSAL, mishaps=0)
-_IN_ORDER = Bounds(Fault.OTHER, mishaps=2, reorders=False)
-_ANY_ORDER = Bounds(Fault.OTHER, mishaps=1)
-_SEARCHES = (_NO_FAULT, _REFUSALS, _IN_ORDER, _ANY_ORDER)
 
 # Work is counted, not timed, so that every machine explores the same states.
 _WORK_PER_EFFORT = 2_000_000
-_WORK_OF_A_TURN = 20  # a state's is 1
-_MAX_REQUIRED_WORK = 30_000_000
+_WORK_OF_A_TURN = 10  # a state's is 1
+_MAX_REQUIRED_WORK = 20_000_000
 
 BOUNDS = (
-    "any refusals, a cancellation or a time-out, and every operator's action. With events in any"
-    " order, one mishap: a lost delivery, a repeated verdict, a participant's deadline, an"
-    " answer that escalates, or a refused undo, retry or step after the pivot; after it, a decided"
-    " saga and any added participant take their events promptly. With events in order, two"
-    " mishaps other than losses. Only rules and plain handlers are run: no SQL, Kafka or provider."
+    "any refusals, signals early or late, a cancellation or a time-out, a lost delivery, and every"
+    " operator's action. A slow service takes its events in any order, and its calls stay open for"
+    " any time; the others act promptly. A mishap is a repeated verdict, a participant's deadline,"
+    " an answer that escalates, or a refused undo, retry or step after the pivot. One more is"
+    " allowed with events in order. After one, a decided saga and any added participant act"
+    " promptly. Only rules and plain handlers are run: no SQL, Kafka or provider."
 )
+
+
+class Depth(NamedTuple):
+    slow: int | None  # how many services are slow at once, or None for all
+    mishaps: int
+
+    @property
+    def searches(self) -> tuple[Bounds, ...]:
+        in_order = Bounds(Fault.OTHER, self.mishaps + 1, reorders=False)
+        return _NO_FAULT, _REFUSALS, in_order, Bounds(Fault.OTHER, self.mishaps)
+
+    def __str__(self) -> str:
+        slow = {1: "each service slow in turn", None: "all services slow at once"}
+        mishaps = "one mishap" if self.mishaps else "no mishap"
+        return f"{slow.get(self.slow, f'any {self.slow} services slow at once')}, and {mishaps}"
+
+
+_REQUIRED = Depth(1, 0)
+_FEW_SERVICES = 4  # so few that all can be slow, without trying each pair first
+_FURTHER = (Depth(1, 1), Depth(2, 1), Depth(None, 1))
 
 
 @dataclass
@@ -46,8 +64,7 @@ class Result:
     contested: str = ""
     noun: str = "saga"
     is_cut_short: bool = False  # whether more effort would explore more
-    # For each sample saga, how many of its services were slow at once, or None for all of them.
-    slow: list[int | None] = field(default_factory=list)
+    depths: list[Depth] = field(default_factory=list)  # how far each sample saga was explored
     flaws: list[str] = field(default_factory=list)
     breach: BreachError | None = None
     breached: str = ""  # the version and the route, if there are several
@@ -67,7 +84,7 @@ class _Trial:
 
     def __init__(self, subject: Subject) -> None:
         self.subject = subject
-        self.slow = 0  # the most services that have been slow at once, in every search
+        self.depth = _REQUIRED
         self.completes = False
         self.contested_states = 0
         self._parts = Parts(subject)
@@ -81,9 +98,12 @@ class _Trial:
     def work(self) -> int:
         return self._visits + len(self.endings.can_end) + self._parts.turns * _WORK_OF_A_TURN
 
-    def search(self, bounds: Bounds, slow: int, allowance: int) -> None:
+    def search(self, bounds: Bounds, slow: int | None, allowance: int) -> None:
+        if allowance <= 0:
+            raise _SpentError
         self._max_work = self.work + allowance
-        for chosen in combinations(self.subject.active, min(slow, len(self.subject.active))):
+        active = self.subject.active
+        for chosen in combinations(active, min(slow or len(active), len(active))):
             search = Search(self._parts, self.checker, bounds, chosen, self._spend)
             search.explore()
             self.completes = self.completes or search.completes
@@ -100,7 +120,7 @@ class _Trial:
 
 
 def verify(plan: Plan, *guests: Rulebook[Any], app: App | None = None, effort: float = 1) -> Result:
-    """Each service in turn is slow. Then two at once are, and all, as far as `effort` goes."""
+    """Every sample saga gets the required searches, and then deeper ones while `effort` lasts."""
     cast = Cast(app or app_of(plan), plan, guests)
     result = Result(contested=cast.checks.contested, flaws=[*declared_flaws(cast)])
     if result.flaws:
@@ -108,25 +128,25 @@ def verify(plan: Plan, *guests: Rulebook[Any], app: App | None = None, effort: f
     trials = [_Trial(subject) for subject in cast.subjects()]
     result.noun = trials[0].subject.noun
     try:
-        _search_with_one_slow(trials, result)
+        _search_as_required(trials, result)
         if not result.flaws:
             _search_further(trials, result, int(effort * _WORK_PER_EFFORT))
             result.flaws += _coverage(trials).gaps(cast)
             result.unchecked += unused_options(cast.books)
     except BreachError as breach:
         result.breach = breach
-    result.slow = [t.slow if t.slow < len(t.subject.active) else None for t in trials]
+    result.depths = [trial.depth for trial in trials]
     result.states = sum(len(trial.endings.can_end) for trial in trials)
     result.contested_states = sum(trial.contested_states for trial in trials)
     return result
 
 
-def _search_with_one_slow(trials: list[_Trial], result: Result) -> None:
-    for bounds in _SEARCHES:
+def _search_as_required(trials: list[_Trial], result: Result) -> None:
+    for bounds in _REQUIRED.searches:
         for trial in trials:
             result.breached = trial.subject.name
             try:
-                trial.search(bounds, 1, _MAX_REQUIRED_WORK)
+                trial.search(bounds, _REQUIRED.slow, _MAX_REQUIRED_WORK)
             except _SpentError:
                 raise UserError(
                     "there are too many states: does a rule count or collect without end?"
@@ -135,24 +155,22 @@ def _search_with_one_slow(trials: list[_Trial], result: Result) -> None:
             result.flaws += _unreached_steps(trials)
             if result.flaws:
                 return
-    for trial in trials:
-        trial.slow = 1
 
 
 def _search_further(trials: list[_Trial], result: Result, work: int) -> None:
-    # The last searches are by far the longest, so a saga gets them only if it adds something.
+    """A saga that reaches nothing new is left out, as these searches are by far the longest."""
     distinct = [t for n, t in enumerate(trials) if not any(_covers(o, t) for o in trials[:n])]
-    rounds = [(trial, 2) for trial in trials]
-    rounds += [(trial, len(trial.subject.active)) for trial in distinct]
-    for trial, slow in rounds:
+    for depth, trial in product(_FURTHER, distinct):
         result.breached = trial.subject.name
+        if depth.slow == 2 and len(trial.subject.active) <= _FEW_SERVICES:
+            continue
         try:
-            for bounds in _SEARCHES if slow > trial.slow else ():
-                trial.search(bounds, slow, work - sum(each.work for each in trials))
+            for bounds in depth.searches:
+                trial.search(bounds, depth.slow, work - sum(each.work for each in trials))
         except _SpentError:
             result.is_cut_short = True
             return
-        trial.slow = max(trial.slow, slow)
+        trial.depth = depth
 
 
 def _unreached_steps(trials: list[_Trial]) -> list[str]:

@@ -31,6 +31,12 @@ class Leg:
     undone_next: "Leg | None" = None  # `previous`, unless this leg's undo replaces that one's
 
     @property
+    def is_replaceable(self) -> bool:
+        """Whether the undo of its service's next step makes its own needless."""
+        replaced = self.following and self.following.step.replaces
+        return bool(replaced) and replaced is self.step.undone
+
+    @property
     def is_final(self) -> bool:
         """Whether nothing can take it back."""
         return not self.step.undone and (self.is_pivot or self.is_after_pivot)
@@ -58,6 +64,7 @@ class Route:
         self.pivot = next((leg for leg in self.legs if leg.is_pivot), None)
         for leg in self.legs:
             self._link_within_service(leg)
+        for leg in self.legs:
             leg.closings = self._closings(leg)
         for leg in self.legs:
             self._link_to_neighbours(leg)
@@ -81,7 +88,8 @@ class Route:
         if own:
             leg.previous = leg.undone_next = previous = own[-1]
             previous.following = leg
-            if leg.step.replaces and leg.step.replaces is previous.step.undone:
+            # Before the pivot, earlier steps wait to hear of the replaced one, so it is skipped.
+            if previous.is_replaceable and (leg.is_pivot or leg.is_after_pivot):
                 leg.undone_next = previous.undone_next
         own.append(leg)
 
@@ -91,7 +99,9 @@ class Route:
         if leg.is_pivot:  # only a verdict undoes it or skips it, and then no step waits its turn
             return (leg.step.refused,)
         step = leg.step
-        skipped = step.skipped if not step.undone or len(self.stages[leg.stage]) > 1 else None
+        is_ever_replaced = leg.is_replaceable and leg.following and leg.following.undone_next is leg
+        can_skip = not step.undone or is_ever_replaced or len(self.stages[leg.stage]) > 1
+        skipped = step.skipped if can_skip else None
         return tuple(kind for kind in (step.refused, step.undone, skipped) if kind)
 
     def _link_to_neighbours(self, leg: Leg) -> None:

@@ -99,7 +99,7 @@ class Stepping(Positions[R]):
         return next(filter(None, found), None)
 
     def undo(self, turn: Turn[R], leg: Leg, why: Unwinding) -> None:
-        if leg.step.undone:
+        if leg.step.undone and not self._is_replaced(turn.row, leg):
             self._attempt(turn, leg, leg.step.undone, Phase.UNDOING, why)
         elif not self._stays(leg):
             self._skip(turn, leg, why)
@@ -181,6 +181,12 @@ class Stepping(Positions[R]):
         return as_answer(
             handler, await handler.function(**self._given(turn, handler, context, why))
         )
+
+    def _is_replaced(self, row: R, leg: Leg) -> bool:
+        later = leg.following
+        if not (row.facts and later and later.step.undone and leg.is_replaceable):
+            return False
+        return self.knows(row, later.step.undone.__name__) or self._is_replaced(row, later)
 
     def _start_if_ready(self, turn: Turn[R], leg: Leg) -> None:
         just_heard, row = turn.message.__class__.__name__, turn.row

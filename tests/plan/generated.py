@@ -23,6 +23,22 @@ from saga_runtime import (
 )
 
 CONTEXTS = {"call": CallContext, "sql": Transaction, "plain": Counters}
+# Small plans that hold every construct between them, the cheapest first. See `plan_of`.
+EVERY_CONSTRUCT = [
+    "a plain undo when",
+    "a sql undo > a call pivot own notyet takes",
+    "a signal undo timeout > b signal pivot own",
+    "a plain undo + b call undo notyet",
+    "a plain pivot undo > b signal undo timeout takes",
+    "a plain undo replaced > a sql pivot undo replaces > a plain + b sql",
+    "a plain > b plain undo replaced > b sql undo replaces > a plain own",
+    "a plain undo when > b plain pivot undo > a plain undo > b call takes",
+    "a call undo > a plain undo + b signal",
+]
+WIDEST = (
+    "a call undo notyet + b call undo own + c signal undo timeout"
+    " > d call undo when takes > e call pivot undo > f call takes"
+)
 
 
 class Spec(NamedTuple):

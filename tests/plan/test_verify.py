@@ -12,69 +12,77 @@ ROOT = Path(__file__).parents[2]
 # name: (file, the right code, the bug, what the verifier must say)
 BUGS = {
     "no refund of a late capture": (
-        "payment_svc/rules.py",
-        "if payment.unwinding:  # the order was cancelled while",
-        "if False:  #",
+        "saga_runtime/protocol/stepping.py",
+        "                self._watch_hold(turn)\n        self.advance(turn)",
+        "                self._watch_hold(turn)\n"
+        "        if not (is_called_off and leg.is_pivot):\n"
+        "            self.advance(turn)",
         "the saga stalls",
     ),
     "dispatch on CourierBooked": (
-        "shipping_svc/rules.py",
-        "    event: OrderConfirmed, shipment",
-        "    event: OrderConfirmed | CourierBooked, shipment",
+        "saga_runtime/protocol/stepping.py",
+        "        self._needs[leg] = tuple(",
+        "        if leg.name == 'ShipmentDispatched':\n"
+        "            kinds.clear()\n"
+        "        self._needs[leg] = tuple(",
         "BuyLabel, an irreversible step, before the pivot",
     ),
     "a hold released on its own deadline": (
-        "inventory_svc/rules.py",
-        'replace(hold, escalation="stock is held past the order\'s deadline"))',
-        "replace(hold, status=Status.RELEASED), adjust=give_back(hold.cart))",
-        "the saga stalls",
+        "saga_runtime/protocol/part.py",
+        "            turn.change(escalation=overdue)\n",
+        "            turn.change(unwinding=Unwinding(reason=overdue))\n"
+        "            self.advance(turn)\n",
+        "the saga is being undone, though nothing has gone wrong",
     ),
     "no marker for an early undo": (
         "inventory_svc/rules.py",
-        "hold = replace(hold, status=Status.SKIPPED)",
-        "pass",
+        "            turn.change(unwinding=None)",
+        "            turn.change(unwinding=None, status=Status.NEW)",
         "inventory",
     ),
     "a repeated decision dropped as a duplicate": (
-        "order_svc/rules.py",
-        "attempt=order.repeats, unwinding",
+        "saga_runtime/protocol/owner.py",
+        "attempt=row.repeats, unwinding",
         "unwinding",
-        "the saga never ends",
+        "order publishes OrderCancelled twice",
     ),
     "FAILED before every participant has closed": (
-        "order_svc/rules.py",
-        "if order.awaiting or order.status is Status.PENDING:",
-        "if order.status is Status.PENDING or (order.awaiting and not order.unwinding):",
+        "saga_runtime/protocol/owner.py",
+        "if not row.awaiting and row.status",
+        "if (not row.awaiting or row.unwinding) and row.status",
         "saga is FAILED",
     ),
     "a cancelled order confirmed by a late capture": (
-        "order_svc/rules.py",
-        "if _known(order).status is not Status.PENDING or order.unwinding:",
-        "if _known(order).status is Status.CONFIRMED:",
+        "saga_runtime/protocol/owner.py",
+        "        if row.status is Status.PENDING:\n            # With",
+        "        if row.status is Status.CANCELLED:\n"
+        "            self._confirm(turn)\n"
+        "        elif row.status is Status.PENDING:\n"
+        "            # With",
         "goes from CANCELLED to CONFIRMED",
     ),
     "the last unit oversold": (
         "inventory_svc/rules.py",
-        "if units > stock.get(sku, 0)",
-        "if units > stock.get(sku, 0) + 1",
+        "units > stock.available(sku)",
+        "units > stock.available(sku) + 1",
         "inventory takes 3 of SKU-77 with 2 available",
     ),
     "the last unit refused": (
         "inventory_svc/rules.py",
-        "if units > stock.get(sku, 0)",
-        "if units >= stock.get(sku, 0)",
+        "units > stock.available(sku)",
+        "units >= stock.available(sku)",
         "stock is refused with 3 of SKU-77 and 5 of SKU-78 available",
     ),
     "a release that keeps the units": (
         "inventory_svc/rules.py",
-        "_undone(hold), adjust=give_back(hold.cart))",
-        "_undone(hold))",
+        "    put_back(hold.cart)\n",
+        "",
         "inventory has not undone its units",
     ),
     "a hold with no deadline": (
-        "inventory_svc/rules.py",
-        "deadline_s=overdue_after_s(event.timeout_s),",
-        "",
+        "saga_runtime/protocol/stepping.py",
+        "            if not leg.is_after_pivot:\n                self._watch_hold",
+        "            if False:\n                self._watch_hold",
         "inventory holds its units with no deadline",
     ),
     "a hold with no undo": (
@@ -84,99 +92,109 @@ BUGS = {
         "shipping calls Book, a hold with no undo",
     ),
     "an event that nobody publishes": (
-        "shipping_svc/rules.py",
-        "Decision[Shipment, CourierBooked | Release | BuyLabel]",
-        "Decision[Shipment, Release | BuyLabel]",
+        "saga_runtime/protocol/part.py",
+        "for k in (s.fact, s.refused,",
+        "for k in (s.refused,",
         "payment waits for CourierBooked, which nobody publishes",
     ),
     "closing while an authorization is unsettled": (
-        "payment_svc/rules.py",
-        "        case Status.NEW:",
-        "        case Status.NEW | Status.AUTHORIZING:",
-        "while Authorize is unsettled",
+        "saga_runtime/protocol/stepping.py",
+        "if phase is Phase.DOING and leg.step.signal:",
+        "if phase is Phase.DOING and not leg.previous:",
+        "is unsettled",
     ),
     "a repeated verdict left unanswered": (
-        "inventory_svc/rules.py",
-        "    if event.wants_answer:\n        return Decision(hold, StockCommitted",
-        "    if False:\n        return Decision(hold, StockCommitted",
-        "StockCommitted is lost",
+        "saga_runtime/protocol/part.py",
+        "if verdict.wants_answer and not turn.row.unwinding",
+        "if False and not turn.row.unwinding",
+        "is lost",
     ),
     "a second capture on a duplicate": (
         "payment_svc/rules.py",
-        "    if payment.status is not Status.AUTHORIZED:\n        return Decision(payment)\n",
-        "    if payment.status is Status.CHARGED:\n        return Decision(payment, Capture())\n",
-        "a duplicate of CourierBooked would now have an effect",
+        "            turn.change(**{flag: True})\n",
+        "            turn.change(**{flag: True})\n"
+        "            if turn.row.status is Status.CHARGED:\n"
+        "                turn.effects.append(calls.Capture())\n",
+        "would now have an effect in payment",
     ),
     "an order that is never confirmed": (
-        "order_svc/rules.py",
-        "if _known(order).status is not Status.PENDING or order.unwinding:",
-        "if True:",
+        "saga_runtime/protocol/owner.py",
+        "if not row.unwinding and all(",
+        "if False and all(",
         "nothing has gone wrong, but the saga stalls",
     ),
     "100 times the amount": (
         "payment_svc/rules.py",
-        "amount_minor=event.amount_minor,",
-        "amount_minor=event.amount_minor * 100,",
+        "amount_minor=fact.amount_minor,",
+        "amount_minor=fact.amount_minor * 100,",
         "payment calls Authorize with amount_minor 360000, but the order's is 3600",
     ),
     "one unit whatever the quantity": (
         "inventory_svc/rules.py",
-        "    cart = event.cart\n",
-        "    cart = dict.fromkeys(event.cart, 1)\n",
+        "cart=fact.cart",
+        "cart=dict.fromkeys(fact.cart, 1)",
         "inventory takes 1 of SKU-77 and 1 of SKU-78, for an order of 3 of SKU-77 and 5 of SKU-78",
     ),
     "the courier's refusal and release ignored": (
-        "payment_svc/rules.py",
-        "event: CourierUnavailable | CourierReleased | OrderCancelled",
-        "event: OrderCancelled",
+        "saga_runtime/protocol/part.py",
+        "            turn.has_setback = True\n",
+        "            if type(closing).__name__.startswith('Courier'):\n"
+        "                return\n"
+        "            turn.has_setback = True\n",
         "the saga stalls, and only a deadline would move it on",
     ),
     "a refused refund retried under the same key": (
         "payment_svc/rules.py",
-        "Refund(payment.undo_attempt))",
-        "Refund())",
+        "        return super().call(row, kind)",
+        "        return calls.Refund() if kind is PaymentRefunded else super().call(row, kind)",
         "payment retries Refund under the key that was refused",
     ),
-    "an operator's action that raises": (
-        "payment_svc/rules.py",
-        "    if payment.status not in UNDO_FAILED:\n",
-        "    if 1 / 0:\n",
-        "payment's rule mark_undone raises ZeroDivisionError",
+    "marking done always raises": (
+        "saga_runtime/protocol/resolving.py",
+        "        fields = dict(request.fields)\n",
+        "        fields = 1 / 0\n",
+        "rule mark_done raises ZeroDivisionError",
+    ),
+    "an operator's action that is always refused": (
+        "saga_runtime/protocol/resolving.py",
+        "if phase is Phase.FAILED and can_go_back:",
+        "if False:",
+        "shipping refuses an operator's Abandon",
     ),
     "a corrected address that is not rebooked": (
         "shipping_svc/rules.py",
-        "if shipment.is_readdressed:",
+        "if is_refused and turn.row.is_readdressed:",
         "if False:",
         "shipping calls BuyLabel with no booking for the corrected address",
     ),
     "a deadline of 31 years": (
-        "order_svc/rules.py",
-        "deadline_s=created.timeout_s",
-        "deadline_s=10**9",
+        "saga_runtime/protocol/owner.py",
+        "turn.deadline_s = timeout_s",
+        "turn.deadline_s = 10**9",
         "order waits 11,574 days",
     ),
     "a time-out that is not the order's": (
-        "order_svc/rules.py",
-        "deadline_s=created.timeout_s",
-        "deadline_s=600",
+        "saga_runtime/protocol/owner.py",
+        "turn.deadline_s = timeout_s",
+        "turn.deadline_s = 600",
         "the saga times out after 600 s, not its 900 s",
     ),
     "a rebooking under the first booking's key": (
         "shipping_svc/rules.py",
-        "Book(shipment.label_attempt)",
-        "Book()",
+        "calls.Book(turn.row.label_attempt)",
+        "calls.Book()",
         "shipping calls Book on new terms under its old key",
     ),
     "a sale that takes no stock": (
         "inventory_svc/rules.py",
-        "adjust=use_up(hold.cart)",
-        "adjust=give_back(hold.cart)",
+        "stock.use_up(hold.cart)",
+        "stock.give_back(hold.cart)",
         "confirmed, but its stock is neither held nor sold",
     ),
     "a silent participant that is never escalated": (
-        "order_svc/rules.py",
-        "if order.repeats > _REPEATS_BEFORE_ESCALATING:",
-        "if False:",
+        "saga_runtime/protocol/owner.py",
+        "if turn.row.repeats > _REPEATS_BEFORE_ESCALATING and",
+        "if False and",
         "order goes on trying, and never tells an operator",
     ),
     "a field that cannot be read back": (
@@ -206,7 +224,7 @@ async def verify_with_bug(folder, file, right, wrong, *extra):
     source = (folder / file).read_text()
     assert source.count(right) == 1
     (folder / file).write_text(source.replace(right, wrong))
-    done = await saga("verify", *extra, env={"PYTHONPATH": str(ROOT)}, cwd=folder)
+    done = await saga("verify", *extra, env={"PYTHONPATH": f"{folder}:{ROOT}"}, cwd=folder)
     assert done.code == 1, done.out + done.err
     return done.out
 
@@ -215,13 +233,6 @@ async def verify_with_bug(folder, file, right, wrong, *extra):
 async def test_a_planted_bug_is_caught(tmp_path, bug):
     *planted, message = BUGS[bug]
     assert message in await verify_with_bug(tmp_path, *planted)
-
-
-@pytest.mark.slow
-async def test_an_operators_action_that_is_always_refused_is_caught(tmp_path):
-    guard = "if shipment.status is not Status.DISPATCH_FAILED:  # so no"
-    said = await verify_with_bug(tmp_path, "shipping_svc/rules.py", guard, "if True:  #")
-    assert "shipping's rule abandon is never reached by Abandon" in said
 
 
 async def test_the_path_shown_is_the_shortest(tmp_path):
@@ -234,7 +245,12 @@ async def test_the_path_shown_is_the_shortest(tmp_path):
 
 
 async def test_a_capture_that_does_not_wait_for_an_approver_is_caught(tmp_path):
-    planted = ("payment_svc/rules.py", " and is_approved:", ":", "examples.fraud_check")
+    planted = (
+        "payment_svc/rules.py",
+        "not (leg.is_pivot and",
+        "not (False and",
+        "examples.fraud_check",
+    )
     assert "without every approval" in await verify_with_bug(tmp_path, *planted)
 
 
