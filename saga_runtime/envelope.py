@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import datetime
+from functools import lru_cache
 from typing import NamedTuple
 
 from saga_runtime.facts import Fact
@@ -17,9 +18,9 @@ DEPLOYMENT = "ce_deployment"
 TRACEPARENT = "traceparent"
 
 
-def event_id(event: Fact) -> str:
+def event_id(saga_id: str, step: str) -> str:
     """Derived, not random, so that an event published twice has one id."""
-    return f"{event.saga_id}/{event.step}"
+    return f"{saga_id}/{step}"
 
 
 class Envelope(NamedTuple):
@@ -41,15 +42,15 @@ class Envelope(NamedTuple):
         causation_id: str | None = None,
         traceparent: str | None = None,
     ) -> "Envelope":
-        name, payload = type(event).__name__, event.to_json()
-        return cls(event_id(event), event.saga_id, name, source, payload, causation_id, traceparent)
+        key, name, payload = event.saga_id, type(event).__name__, event.to_json()
+        return cls(event_id(key, event.step), key, name, source, payload, causation_id, traceparent)
 
     def headers(self, time: datetime, deployment: str | None = None) -> list[tuple[str, bytes]]:
         headers = [
             (TYPE, self.type.encode()),  # first, as most readers need nothing else
             (ID, self.id.encode()),
             (SOURCE, self.source.encode()),
-            (TIME, time.isoformat().encode()),
+            (TIME, _iso_format(time)),
             ("ce_specversion", b"1.0"),
             ("content-type", b"application/json"),
         ]
@@ -60,6 +61,11 @@ class Envelope(NamedTuple):
         if self.traceparent:
             headers.append((TRACEPARENT, self.traceparent.encode()))
         return headers
+
+
+@lru_cache(maxsize=16)  # all of a commit's events have its time
+def _iso_format(time: datetime) -> bytes:
+    return time.isoformat().encode()
 
 
 def is_foreign(headers: Headers, deployment: bytes) -> bool:

@@ -52,7 +52,8 @@ class Row(Generic[S]):
         return self.has_parked or self.has_deferred
 
     def awaits(self, result: CallResult) -> bool:
-        return self.call == result.call and self.call_version == result.call_version
+        is_same = self.call is result.call or self.call == result.call
+        return is_same and self.call_version == result.call_version
 
 
 @dataclass(slots=True)
@@ -102,9 +103,13 @@ class Batch(Generic[S]):
             self.results.append(None)
             return
         row = self.rows[item.order_id]
-        if self._admit(item, row):
+        if isinstance(item, Delivery):
+            self._deliver(item, row)
+        elif self._admit(item, row):
             decision = self._rules.decide(item.message, row.state, self._available)
-            if self._needs_write(item, row, decision):
+            if isinstance(item, Request):
+                item.had_effect = bool(decision.effects) or decision.state != row.state
+            if not isinstance(item, Request) or item.had_effect:
                 self._note(item, row)
                 self._carry_out(decision, item, row)
         self.results.append(row.state)
@@ -147,56 +152,52 @@ class Batch(Generic[S]):
             self.failures[len(self.results)] = error
         self.results.append(None)
 
-    def _admit(self, item: Input, row: Row[S]) -> bool:
-        match item:
-            case Delivery() if _is_duplicate(item.message, row.steps):
-                self.duplicates += 1
-                return False
-            case Delivery() if row.has_parked and not isinstance(item, Replay):
-                self._park(Parking(item.order_id, item.record, BEHIND_PARKED))
-                return False
-            case Delivery() if row.has_deferred and not isinstance(item, Replay | Resumption):
-                self._park(Deferral(item.order_id, item.record, BEHIND_PARKED))
-                return False
-            case CallResult():
-                change = self.changes.get(item.order_id)
-                return row.awaits(item) and not (change and change.call_changed)
-            case Timeout():
-                is_unchanged = row.version == item.version and item.order_id not in self.changes
-                # A waiting event may be the very one that the deadline is for.
-                return is_unchanged and not row.has_waiting_events
+    def _deliver(self, item: Delivery, row: Row[S]) -> None:
+        event, step = item.message, item.message.step
+        if step in row.steps or (event.attempt and _is_superseded(event, row.steps)):
+            self.duplicates += 1
+        elif row.has_parked and not isinstance(item, Replay):
+            self._park(Parking(item.order_id, item.record, BEHIND_PARKED))
+        elif row.has_deferred and not isinstance(item, Replay | Resumption):
+            self._park(Deferral(item.order_id, item.record, BEHIND_PARKED))
+        else:
+            decision = self._rules.decide(event, row.state, self._available)
+            # An open row may have come from the cache, and only a write finds out if it was stale.
+            if not (decision.effects or row.state.is_open or decision.state != row.state):
+                return
+            if event.attempt:  # a verdict can be repeated for months
+                self._drop_earlier_repeats(item, row)
+            row.steps.add(step)
+            self.steps.append((item.order_id, step))
+            row.causation_id = event_id(item.order_id, step)
+            row.traceparent = item.traceparent or row.traceparent
+            if self._trace:
+                row.traceparent = self._trace(item, row.traceparent)
+            self._carry_out(decision, item, row)
+
+    def _admit(self, item: Request | CallResult | Timeout, row: Row[S]) -> bool:
+        if isinstance(item, CallResult):
+            change = self.changes.get(item.order_id)
+            return row.awaits(item) and not (change and change.call_changed)
+        if isinstance(item, Timeout):
+            is_unchanged = row.version == item.version and item.order_id not in self.changes
+            # A waiting event may be the very one that the deadline is for.
+            return is_unchanged and not row.has_waiting_events
         return True
 
-    def _needs_write(self, item: Input, row: Row[S], decision: AnyDecision[S]) -> bool:
-        if isinstance(item, Request):
-            item.had_effect = bool(decision.effects) or decision.state != row.state
-            return item.had_effect
-        # An open row may have come from the cache, and only a write finds out if it was stale.
-        if row.state.is_open or not isinstance(item, Delivery):
-            return True
-        return bool(decision.effects) or decision.state != row.state
-
-    def _note(self, item: Input, row: Row[S]) -> None:
+    def _note(self, item: Request | CallResult | Timeout, row: Row[S]) -> None:
         """Records that the item has had its turn, and is the cause of whatever follows."""
-        match item:
-            case Delivery():
-                if item.message.attempt:  # a verdict can be repeated for months
-                    self._drop_earlier_repeats(item, row)
-                row.steps.add(step := item.message.step)
-                self.steps.append((item.order_id, step))
-                row.causation_id = event_id(item.message)
-                row.traceparent = item.traceparent or row.traceparent
-            case Request():
-                row.causation_id = None
-                row.traceparent = row.traceparent or item.traceparent
-                if item.action:
-                    self.actions.append((item.order_id, *item.action))
-            case CallResult():
-                row.call = None
-                self._change(row).call_changed = True
-            case Timeout():
-                row.causation_id = None
-                self._change(row).deadline_changed = True
+        if isinstance(item, CallResult):
+            row.call = None
+            self._change(row).call_changed = True
+        elif isinstance(item, Request):
+            row.causation_id = None
+            row.traceparent = row.traceparent or item.traceparent
+            if item.action:
+                self.actions.append((item.order_id, *item.action))
+        else:
+            row.causation_id = None
+            self._change(row).deadline_changed = True
         if self._trace:
             row.traceparent = self._trace(item, row.traceparent)
 
@@ -211,7 +212,8 @@ class Batch(Generic[S]):
     def _carry_out(self, decision: AnyDecision[S], item: Input, row: Row[S]) -> None:
         change = self._change(row) if decision.state.exists else Change(row.state)
         row.state = decision.state
-        row.size_bytes = max(row.size_bytes, item.size_bytes)
+        if (size_bytes := item.size_bytes) > row.size_bytes:
+            row.size_bytes = size_bytes
         for effect in decision.effects:
             if not isinstance(effect, Call):
                 source = self._rules.service
@@ -229,9 +231,9 @@ class Batch(Generic[S]):
 
     def _change(self, row: Row[S]) -> Change[S]:
         order_id = row.state.order_id
-        if order_id not in self.changes:
-            self.changes[order_id] = Change(row.state)
-        return self.changes[order_id]
+        if (change := self.changes.get(order_id)) is None:
+            change = self.changes[order_id] = Change(row.state)
+        return change
 
     def _adjust(self, adjustment: Adjustment) -> None:
         counts, held_sign, total_sign = adjustment
@@ -249,10 +251,8 @@ class Batch(Generic[S]):
             row.has_parked |= not is_deferral
 
 
-def _is_duplicate(event: Fact, steps: set[str]) -> bool:
+def _is_superseded(event: Fact, steps: set[str]) -> bool:
     """Only the latest repeat of a step is logged, and it stands for the earlier ones."""
-    if not event.attempt:
-        return event.step in steps
     return event.attempt <= max(_repeats_of(event, steps).values(), default=0)
 
 

@@ -57,7 +57,7 @@ class Versions:
         self._judge = lru_cache(maxsize=1000)(self._wait_for)
 
     def reason_to_wait(self, value: bytes | None) -> str | None:
-        if not (value and b'"saga_terms"' in value and (found := _TERMS.search(value))):
+        if not (value and (found := _TERMS.search(value))):
             return None
         return self._judge(found[1])
 

@@ -32,7 +32,7 @@ _DENIED = (
 
 def partition_for(order_id: str, partitions: int) -> int:
     """Agrees with Java's default partitioner."""
-    return _hash(order_id) % partitions
+    return _hash(order_id) % partitions if partitions > 1 else 0
 
 
 @lru_cache(maxsize=16384)  # murmur2 is pure Python, and an order's events come close together

@@ -207,4 +207,4 @@ def _stage(part: Step | Together) -> Stage:
 def _described(step: Step) -> tuple[object, ...]:
     kinds = step.fact, step.undone, step.replaces, step.refused
     names = (kind.__name__ if kind else None for kind in kinds)
-    return step.service, isinstance(step, Pivot), step.signal, *names
+    return step.service, isinstance(step, Pivot), step.signal, bool(step.when), *names

@@ -71,7 +71,7 @@ def test_every_saga_ends_and_keeps_the_guarantees(seed, turns):
         assert not any(world.state(service, order_id).escalation for service in world.rows)
     sold = sum(world.state("order", order_id).saga == "COMPLETED" for order_id in ORDERS)
     assert (world.on_hand["SKU"], world.reserved["SKU"]) == (2 - sold, 0)
-    ids = [event_id(event) for event in world.log]
+    ids = [event_id(event.saga_id, event.step) for event in world.log]
     assert len(ids) == len(set(ids)), "a reader's step log would drop the second"
 
     before = world.snapshot()
