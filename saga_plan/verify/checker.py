@@ -5,6 +5,7 @@ from collections.abc import Hashable
 from operator import attrgetter
 
 from saga_plan.verify import guarantees
+from saga_plan.verify.contradictions import check_contradiction
 from saga_plan.verify.moves import Move, Part
 from saga_plan.verify.parts import Parts
 from saga_runtime.facts import Fact
@@ -38,7 +39,8 @@ class Checker:
         if part.present in self._sound_parts:
             return None
         self._sound_parts.add(part.present)
-        return guarantees.check_storage(part) or guarantees.check_way_out(self._parts, part)
+        flaw = guarantees.check_storage(part) or guarantees.check_way_out(self._parts, part)
+        return flaw or check_contradiction(self._parts, part)
 
     def _check_duplicates(self, move: Move) -> str | None:
         """Each event is given again to every row that can follow it."""
