@@ -18,7 +18,9 @@ def check_contradiction(parts: Parts, part: Part) -> str | None:
         return None
     state = part.row.state
     fields: dict[str, Any] = {kind.model_fields["saga_id"].alias or "saga_id": state.order_id}
-    why: dict[str, Any] = {"unwinding": Unwinding(reason="restored")} if issubclass(kind, Setback) else {}
+    why: dict[str, Any] = (
+        {"unwinding": Unwinding(reason="restored")} if issubclass(kind, Setback) else {}
+    )
     [move, *_] = parts.moves(part, kind(**fields, **why, saga_terms=state.terms))
     is_quiet = move.turn and not (move.effects or move.turn.counters)
     if not (is_quiet and move.after.row.state.escalation):

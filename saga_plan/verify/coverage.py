@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from saga_plan.verify.moves import Move
-from saga_plan.verify.subject import Cast
+from saga_plan.verify.subject import Cast, Subject
 from saga_runtime.decision import DeadlinePassed, Role
 from saga_runtime.facts import Fact
 from saga_runtime.resolutions import Resolution
@@ -19,11 +19,13 @@ _ADD_EXAMPLES = "give the class an `examples(order)` class method"
 class Coverage:
     def __init__(self, moves: Iterable[Move]) -> None:
         self.done: set[type[Fact]] = set()
+        self._corrections: set[object] = set()
         self._triggers: set[tuple[str, type]] = set()
         self._effects: set[tuple[str, type]] = set()
         for move in moves:
             service = move.before.service
             self.done.update(move.after.deeds.done)
+            self._corrections.update(move.after.ledger.corrections)
             self._effects.update((service, type(effect)) for effect in move.effects)
             # An operator is told that an action is refused if it changes nothing.
             if not (isinstance(move.message, Resolution) and move.is_idle):
@@ -32,8 +34,13 @@ class Coverage:
     def is_within(self, other: "Coverage") -> bool:
         return self._triggers <= other._triggers and self._effects <= other._effects
 
-    def gaps(self, cast: Cast) -> Iterator[str]:
+    def gaps(self, subject: Subject) -> Iterator[str]:
         """The protocol's rules declare all that their service can do, so only a guest's count."""
+        cast = subject.cast
+        for book in cast.books:
+            for action in subject.checks.corrections(book):
+                if action not in self._corrections:
+                    yield f"{book.service} never accepts an operator's {action}"
         for book in cast.guests:
             service = book.service
             for kind in book.rules:

@@ -131,7 +131,7 @@ def verify(plan: Plan, *guests: Rulebook[Any], app: App | None = None, effort: f
         _search_as_required(trials, result)
         if not result.flaws:
             _search_further(trials, result, int(effort * _WORK_PER_EFFORT))
-            result.flaws += _coverage(trials).gaps(cast)
+            result.flaws += _coverage(trials).gaps(trials[0].subject)
             result.unchecked += unused_options(cast.books)
     except BreachError as breach:
         result.breach = breach

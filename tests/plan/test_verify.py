@@ -17,7 +17,7 @@ BUGS = {
         "                self._watch_hold(turn)\n"
         "        if not (is_called_off and leg.is_pivot):\n"
         "            self.advance(turn)",
-        "the saga stalls",
+        "payment refuses every action of an operator, though it says: money is held past",
     ),
     "dispatch on CourierBooked": (
         "saga_runtime/protocol/stepping.py",
@@ -56,7 +56,7 @@ BUGS = {
         "saga_runtime/protocol/owner.py",
         "        if row.status is Status.PENDING:\n            # With",
         "        if row.status is Status.CANCELLED:\n"
-        "            self._confirm(turn)\n"
+        "            turn.change(status=Status.CONFIRMED)\n"
         "        elif row.status is Status.PENDING:\n"
         "            # With",
         "goes from CANCELLED to CONFIRMED",
@@ -153,7 +153,7 @@ BUGS = {
         "saga_runtime/protocol/resolving.py",
         "        fields = dict(request.fields)\n",
         "        fields = 1 / 0\n",
-        "rule mark_done raises ZeroDivisionError",
+        "raises on an operator's MarkDone: ZeroDivisionError",
     ),
     "an operator's action that is always refused": (
         "saga_runtime/protocol/resolving.py",
@@ -164,8 +164,16 @@ BUGS = {
     "a corrected address that is not rebooked": (
         "shipping_svc/rules.py",
         "if is_refused and turn.row.is_readdressed:",
-        "if False:",
+        "if is_refused and address:\n"
+        "            self.start(turn, turn.route.finishing[self.service])\n"
+        "        elif False:",
         "shipping calls BuyLabel with no booking for the corrected address",
+    ),
+    "a corrected address that is always refused": (
+        "shipping_svc/rules.py",
+        "if is_refused and turn.row.is_readdressed:",
+        "if False:",
+        "shipping never accepts an operator's Retry(fields={'ship_to'",
     ),
     "a deadline of 31 years": (
         "saga_runtime/protocol/owner.py",
@@ -224,7 +232,9 @@ async def verify_with_bug(folder, file, right, wrong, *extra):
     source = (folder / file).read_text()
     assert source.count(right) == 1
     (folder / file).write_text(source.replace(right, wrong))
-    done = await saga("verify", *extra, env={"PYTHONPATH": f"{folder}:{ROOT}"}, cwd=folder)
+    done = await saga(
+        "verify", "--effort=0", *extra, env={"PYTHONPATH": f"{folder}:{ROOT}"}, cwd=folder
+    )
     assert done.code == 1, done.out + done.err
     return done.out
 
