@@ -32,8 +32,13 @@ class App:
 
     def package_of(self, plan: Plan, service: str) -> str | None:
         """The module with this service's handlers, unless they are in the app's own."""
-        beside = f"{self.module}.{service}"
-        return plan.packages.get(service) or (beside if is_importable(beside) else None)
+        beside = (f"{module}.{service}" for module in self.homes_of(plan))
+        return plan.packages.get(service) or next(filter(is_importable, beside), None)
+
+    def homes_of(self, plan: Plan) -> list[str]:
+        """The app's module, and any other that declares a version of the plan."""
+        others = (version.module for version in plan.versions if version.module in sys.modules)
+        return list(dict.fromkeys([self.module, *others]))
 
     def member(self, plan: Plan, service: str) -> Member[Any]:
         """One service's share of a plan. It imports that service's handlers, and no others."""
@@ -52,8 +57,9 @@ class App:
 
     def tool(self, plan: Plan, name: str) -> ModuleType | None:
         """The plan's own addition to a command, such as `audit`, if it has one."""
-        path = f"{plan.tools or self.module}.{name}"
-        return import_module(path) if is_importable(path) and name not in plan.services else None
+        homes = [plan.tools] if plan.tools else self.homes_of(plan)
+        path = next(filter(is_importable, (f"{home}.{name}" for home in homes)), None)
+        return import_module(path) if path and name not in plan.services else None
 
 
 def load_app(env: Environment) -> App:

@@ -1,5 +1,6 @@
 """A saga, declared once: who does what, in which order, and how each step is undone."""
 
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
@@ -77,6 +78,7 @@ class Plan(Performs):
         self.earlier = tuple(dict.fromkeys(v for plan in earlier for v in plan.versions))
         self.packages = dict(packages or {})
         self.tools = tools
+        self.module = _calling_module()  # its migrations and handlers are found beside it
         self.facts = protocol_facts or ProtocolFacts.named_for(str(name))
         # Its facts carry no terms, as they were on the wire before plans were.
         self.is_implied = is_implied
@@ -178,6 +180,7 @@ class Plan(Performs):
         extended = copy(self)
         vars(extended).pop("shape", None)
         extended.stages = (*self.stages[:at], *map(_stage, steps), *self.stages[at:])
+        extended.module = _calling_module()
         extended.examples = (*self.examples, *examples)
         extended.packages = self.packages | dict(packages or {})
         extended.version, extended.earlier = self.version + 1, self.versions
@@ -198,6 +201,10 @@ class Plan(Performs):
         handler = Handler.of(function)
         checks.check_new_handler(self, handler)
         self.handlers[handler.gives] = handler
+
+
+def _calling_module() -> str:
+    return str(sys._getframe(2).f_globals.get("__name__"))
 
 
 def _stage(part: Step | Together) -> Stage:

@@ -29,7 +29,8 @@ def migrations_of(app: App, service: str) -> Migrations:
             raise PlanError(f"the package {package}, of {service}, cannot be imported from here")
         for folder in getattr(import_module(package), "__path__", ()) if package else ():
             owners[Path(folder, "migrations")] = package if package and has_own_table else service
-    owners[folder_of(app.module) / "migrations" / service] = service
+        for module in app.homes_of(plan):
+            owners[folder_of(module) / "migrations" / service] = service
     for folder, owner in owners.items():
         scripts = scripts_in(folder, owner)
         if twice := scripts.keys() & made.keys():
