@@ -112,6 +112,8 @@ class Checks(hooks.Checks):
             return self._differs(state, "amount_minor", "currency", "payment_method")
         if not isinstance(state, Shipment):
             return None
+        if isinstance(part.row.call, Book) and not part.ledger.held:
+            return "without taking one of the day's slots"
         is_corrected = _READDRESS in part.ledger.corrections
         address = _CORRECTED if is_corrected else self._order.ship_to
         which = "the corrected address" if is_corrected else "the order's address"

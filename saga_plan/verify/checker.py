@@ -28,7 +28,11 @@ class Checker:
         if move not in self.moves:
             self.moves[move] = None
             flaw = guarantees.check_move(subject, move) or self._check_part(move.after)
-            if flaw := flaw or self._check_duplicates(move):
+            if (
+                flaw := flaw
+                or self._check_duplicates(move)
+                or guarantees.check_versions(self._parts, move)
+            ):
                 return flaw
         if (present := tuple(map(_present_of, parts_after))) in self._sound_states:
             return None

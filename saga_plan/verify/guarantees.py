@@ -5,14 +5,14 @@ from dataclasses import replace
 
 from saga_plan.verify.deeds import reason_of
 from saga_plan.verify.ledger import in_words
-from saga_plan.verify.moves import Fault, Move, Part
+from saga_plan.verify.moves import Fault, Move, Part, is_idle
 from saga_plan.verify.parts import Parts
 from saga_plan.verify.saga_checks import check_ending, check_order, check_verdict
 from saga_plan.verify.step_checks import check_member
 from saga_plan.verify.subject import Subject
 from saga_runtime.decision import Call, Role
 from saga_runtime.engine.stored import through_storage
-from saga_runtime.errors import describe
+from saga_runtime.errors import HeldBackError, describe
 from saga_runtime.facts import Fact, Setback
 from saga_runtime.protocol.rows import Saga, Status
 from saga_runtime.resolutions import Resolution
@@ -83,6 +83,27 @@ def check_way_out(parts: Parts, part: Part) -> str | None:
     if any(isinstance(m.message, Resolution) and not m.is_idle for m in parts.own_moves(part)):
         return None
     return f"{part.service} refuses every action of an operator, though it says: {escalation}"
+
+
+def check_versions(parts: Parts, move: Move) -> str | None:
+    """A service never guesses at a version that it lacks, and lets one that was dropped lie."""
+    event, part = move.message, move.before
+    terms = event.saga_terms if isinstance(event, Fact) else None
+    if not (terms and part.member and isinstance(event, Fact) and part in parts.fresh):
+        return None
+    newer, other, dropped = {"version": 10**6}, {"shape": "other"}, {"version": 0}
+    for change in (newer, other, dropped):
+        foreign = event.model_copy(update={"saga_terms": terms.model_copy(update=change)})
+        try:
+            is_right = (
+                is_idle(part.row, parts.turn(part, part.row, foreign)[0]) and change is dropped
+            )
+        except Exception as error:
+            is_right = isinstance(error, HeldBackError) and change is not dropped
+        if not is_right:
+            verb = "ignore" if change is dropped else "hold back"
+            return f"{part.service} does not {verb} {event.step} of a version that it lacks"
+    return None
 
 
 def check_state(subject: Subject, parts: Sequence[Part]) -> str | None:

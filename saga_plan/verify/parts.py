@@ -111,7 +111,7 @@ class Parts:
         if part.deadline_s is not None:
             messages.append(DeadlinePassed())
         if Cancel in book.rules:
-            messages.append(Cancel())
+            messages += [Cancel(), subject.second_request]
         if part.row.state.escalation:
             messages += self.actions(part, part.deeds.owed)
         for kind in (kind for kind in book.rules if hasattr(kind, "examples")):

@@ -123,6 +123,8 @@ def check_verdict(subject: Subject, move: Move) -> Iterator[str]:
     """A move of the plan's own service."""
     assert move.turn
     was, now, noun = move.before.row.state, move.turn.row.state, subject.noun
+    if now.fingerprint != "first" or (move.message is subject.second_request and not move.is_idle):
+        yield f"the {noun} cannot tell a repeat of its request from another with the same id"
     if was.status not in (None, Status.PENDING, now.status):
         yield f"the {noun} goes from {was.status} to {now.status}"
     if not was.is_open and vars(was) | {"repeats": 0} != vars(now) | {"repeats": 0}:

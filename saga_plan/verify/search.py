@@ -60,6 +60,10 @@ class Search:
         self._prompt_steps = cache(self._find_prompt_steps)
 
     @property
+    def states(self) -> int:
+        return len(self._came_from)
+
+    @property
     def completes(self) -> bool:
         return any(parts[0].row.state.saga is Saga.COMPLETED for parts, _ in self._came_from)
 

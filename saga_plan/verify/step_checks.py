@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from saga_plan.verify.deeds import Cause
+from saga_plan.verify.deeds import Cause, reason_of
 from saga_plan.verify.moves import Move, Part
 from saga_plan.verify.subject import Subject, fields_of
 from saga_plan.verify.watching import DEPLOYMENT, Run
@@ -10,15 +10,15 @@ from saga_runtime.decision import CallContext, DeadlinePassed
 from saga_runtime.errors import describe
 from saga_runtime.facts import Fact, Setback, VerdictRequest
 from saga_runtime.protocol.handlers import NotYet
-from saga_runtime.protocol.rows import Progress, Signal
+from saga_runtime.protocol.rows import Progress, SagaRow, Signal
 from saga_runtime.protocol.steps import snake_case
 from saga_runtime.resolutions import Abandon, MarkDone, Retry
-from saga_runtime.values import Unwinding
+from saga_runtime.values import Unwinding, printable
 from saga_testing.turn import Answer
 
 
 def check_member(subject: Subject, move: Move) -> str | None:
-    checks = [_facts] if move.before.book is subject.books[0] else _PARTICIPANT_CHECKS
+    checks = [_facts, _proof] if move.before.book is subject.books[0] else _PARTICIPANT_CHECKS
     flaws = (flaw for check in checks for flaw in check(subject, move))
     return next((f"{move.before.service} {flaw}" for flaw in flaws), None)
 
@@ -129,22 +129,38 @@ def _facts(subject: Subject, move: Move) -> Iterator[str]:
             yield f"publishes {name}, but leaves it out of the undos that have run"
         if isinstance(fact, VerdictRequest) and fact.gives_up != isinstance(move.message, Abandon):
             yield "asks for the verdict, and misreports whether an operator has given up"
-    if part.member and move.turn and (part.book is subject.books[0] or part.book.state is Progress):
-        labels = {step.partition("#")[0] for step in said}
-        proved = set(part.member.published(move.turn.row.state))
-        for label in sorted(proved - labels):
-            yield f"has a row that says it published {label}, which it did not"
-        request = subject.version.facts.verdict_requested.__name__
-        for label in sorted(labels - proved):
-            if not label.endswith(request):
-                yield f"has a row that does not show that it published {label}"
+
+
+def _proof(subject: Subject, move: Move) -> Iterator[str]:
+    """A trace and an audit take a row's word for which facts were published."""
+    assert move.turn
+    assert move.after.member
+    part, state = move.after, move.turn.row.state
+    said = {step.partition("#")[0] for step in move.before.said}
+    said |= {fact.saga_label for fact in move.published}
+    said -= {f"{part.service}.{subject.version.facts.verdict_requested.__name__}"}
+    proved = set(move.after.member.published(state))
+    if not isinstance(state, Progress | SagaRow):  # its columns show only how it has closed
+        steps = {step.name for step in subject.course.steps}
+        said, proved = said - steps, proved - steps
+        if proved <= said and (proved or not said or state.is_open or part.standing):
+            return
+    for label in sorted(proved - said):
+        yield f"has a row that says it published {label}, which it did not"
+    for label in sorted(said - proved):
+        yield f"has a row that does not show that it published {label}"
 
 
 def _escalations(subject: Subject, move: Move) -> Iterator[str]:
     was, now, message = move.before, move.after, move.message
-    escalation, owed = now.row.state.escalation, was.deeds.owed
+    escalation, owed = now.row.state.escalation or "", was.deeds.owed
     if now.deeds.owed and not escalation:
         yield f"tells no operator that {now.deeds.owed.__name__} was refused"
+    outcomes = [(was.trying, message.outcome)] if isinstance(message, Answer) else []
+    for kind, outcome in (*outcomes, *((run.handler.gives, run.result) for run in move.runs)):
+        reason = reason_of(outcome) if kind is now.deeds.owed else None
+        if reason and printable(reason) not in escalation:
+            yield f"does not tell an operator why it was refused: {reason}"
     if owed and owed in now.deeds.done and escalation and not (now.deeds.owed or now.row.call):
         yield f"stays escalated after {owed.__name__} has succeeded"
     step = subject.course.by_fact.get(now.deeds.owed) if now.deeds.owed else None
@@ -185,4 +201,4 @@ def _signals(subject: Subject, move: Move) -> Iterator[str]:
         yield f"ignores a signal for {step.name}"
 
 
-_PARTICIPANT_CHECKS = [_deeds, _handlers, _facts, _escalations, _signals]
+_PARTICIPANT_CHECKS = [_deeds, _handlers, _facts, _proof, _escalations, _signals]

@@ -66,6 +66,7 @@ class Subject:
     def __init__(self, cast_: Cast, version: Plan, opening: Fact, skipped: frozenset[str]) -> None:
         self.cast, self.books = cast_, cast_.books
         self.version, self.opening, self.skipped = version, opening, skipped
+        self.is_example = skipped == _skipped(version, opening)
         self.course = Course(
             version, skipped, [cast_.fact_of[c] for c in cast_.own_calls if c.ends]
         )
@@ -76,7 +77,8 @@ class Subject:
         owner = cast(Owner[Any], member_of(_skipping(version, skipped), version.name))
         self.starter = owner.rules
         self.noun = owner.noun
-        self.opening_request = owner.start_request(opening, fingerprint="")
+        self.opening_request = owner.start_request(opening, fingerprint="first")
+        self.second_request = owner.start_request(opening, fingerprint="second")
         # The fields of each fact that a handler, a client or an operator has given.
         self.given: dict[type[Fact], list[dict[str, Any]]] = {type(opening): [fields_of(opening)]}
 

@@ -39,22 +39,25 @@ BOUNDS = (
 
 class Depth(NamedTuple):
     slow: int | None  # how many services are slow at once, or None for all
-    mishaps: int
+    mishaps: int | None  # None if nothing but refusals goes wrong
 
     @property
     def searches(self) -> tuple[Bounds, ...]:
+        if self.mishaps is None:
+            return _NO_FAULT, _REFUSALS
         in_order = Bounds(Fault.OTHER, self.mishaps + 1, reorders=False)
         return _NO_FAULT, _REFUSALS, in_order, Bounds(Fault.OTHER, self.mishaps)
 
     def __str__(self) -> str:
         slow = {1: "each service slow in turn", None: "all services slow at once"}
-        mishaps = "one mishap" if self.mishaps else "no mishap"
+        mishaps = {None: "only refusals", 0: "no mishap", 1: "one mishap"}[self.mishaps]
         return f"{slow.get(self.slow, f'any {self.slow} services slow at once')}, and {mishaps}"
 
 
-_REQUIRED = Depth(1, 0)
+# For each example, and for each of the routes with more steps skipped, which may be many.
+_REQUIRED, _REQUIRED_OF_A_ROUTE = Depth(1, 0), Depth(1, None)
 _FEW_SERVICES = 4  # so few that all can be slow, without trying each pair first
-_FURTHER = (Depth(1, 1), Depth(2, 1), Depth(None, 1))
+_FURTHER = (_REQUIRED, Depth(1, 1), Depth(2, 1), Depth(None, 1))
 
 
 @dataclass
@@ -84,7 +87,8 @@ class _Trial:
 
     def __init__(self, subject: Subject) -> None:
         self.subject = subject
-        self.depth = _REQUIRED
+        self.depth = _REQUIRED if subject.is_example else _REQUIRED_OF_A_ROUTE
+        self.states = 0
         self.completes = False
         self.contested_states = 0
         self._parts = Parts(subject)
@@ -111,6 +115,7 @@ class _Trial:
                 search.wear_down(self._worn_down)
             if bounds.worst is Fault.OTHER:
                 search.require_endings(self.endings)
+            self.states = max(self.states, search.states, len(self.endings.can_end))
         self.contested_states = self.subject.checks.contest(self._parts.fresh, self.checker.moves)
 
     def _spend(self) -> None:
@@ -136,14 +141,14 @@ def verify(plan: Plan, *guests: Rulebook[Any], app: App | None = None, effort: f
     except BreachError as breach:
         result.breach = breach
     result.depths = [trial.depth for trial in trials]
-    result.states = sum(len(trial.endings.can_end) for trial in trials)
+    result.states = sum(trial.states for trial in trials)
     result.contested_states = sum(trial.contested_states for trial in trials)
     return result
 
 
 def _search_as_required(trials: list[_Trial], result: Result) -> None:
     for bounds in _REQUIRED.searches:
-        for trial in trials:
+        for trial in (trial for trial in trials if bounds in trial.depth.searches):
             result.breached = trial.subject.name
             try:
                 trial.search(bounds, _REQUIRED.slow, _MAX_REQUIRED_WORK)
@@ -162,7 +167,7 @@ def _search_further(trials: list[_Trial], result: Result, work: int) -> None:
     distinct = [t for n, t in enumerate(trials) if not any(_covers(o, t) for o in trials[:n])]
     for depth, trial in product(_FURTHER, distinct):
         result.breached = trial.subject.name
-        if depth.slow == 2 and len(trial.subject.active) <= _FEW_SERVICES:
+        if depth == trial.depth or (depth.slow == 2 and len(trial.subject.active) <= _FEW_SERVICES):
             continue
         try:
             for bounds in depth.searches:

@@ -120,7 +120,8 @@ class Member(Generic[R]):
         def decide(message: object, row: R, available: Available) -> AnyDecision[R]:
             terms = row.terms or (message.saga_terms if isinstance(message, Fact) else None)
             if terms or not implied:
-                if not row.is_open and routes.is_retired(terms) and not _undoes(message, row):
+                is_running = row.terms and row.is_open  # a blank row may count as open
+                if not is_running and routes.is_retired(terms) and not _undoes(message, row):
                     return Decision(row)
                 route = routes.of(terms) if terms or isinstance(message, Fact) else routes.default
                 if service not in route.legs_of and service != route.plan.name:

@@ -55,11 +55,20 @@ def check_handlers(plan: "Plan", service: str, built_in: Collection[type[Fact]] 
             for kind in filter(None, (None if step.signal else step.fact, step.undone)):
                 if handler := plan.handler_for(kind, version):
                     _check_handler(version, handler, names_version=bool(plan.earlier))
+                    _check_same_kind(handler, plan.handler_for(kind) or handler)
                 elif kind not in built_in:
                     raise PlanError(
                         f"the plan {plan.name}: {kind.__name__}, of the {service} service, has no"
                         f" handler: write a function that returns it, under `@{plan.name}.performs`"
                     )
+
+
+def _check_same_kind(earlier: Handler, newest: Handler) -> None:
+    if earlier.kind is not newest.kind:
+        raise PlanError(
+            f"{earlier.gives.__name__} is {earlier.kind.value} in {earlier.name}, of an earlier"
+            f" version, and {newest.kind.value} in {newest.name}: give the new step a new fact"
+        )
 
 
 def _check_handler(plan: "Plan", handler: Handler, names_version: bool) -> None:

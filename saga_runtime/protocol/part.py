@@ -13,10 +13,8 @@ from saga_runtime.protocol.position import R
 from saga_runtime.protocol.resolving import Resolving
 from saga_runtime.protocol.route import Leg
 from saga_runtime.protocol.rows import Performed, Phase, Progress, Signal
-from saga_runtime.protocol.steps import snake_case
 from saga_runtime.resolutions import Abandon, MarkDone, Retry
 from saga_runtime.rulebook import members
-from saga_runtime.values import Unwinding
 
 Method = TypeVar("Method", bound=Callable[..., None])
 
@@ -143,16 +141,8 @@ class Part(Resolving[R]):
                 turn.change(escalation=None)
             self._answer(turn, verdict)
         elif not row.unwinding:
-            turn.change(unwinding=self._with_own_undos(turn, verdict.unwinding))
+            turn.change(unwinding=verdict.unwinding)
             self.advance(turn)
-
-    def _with_own_undos(self, turn: Turn[R], why: Unwinding) -> Unwinding:
-        """The verdict may have been given before it was heard that these had run."""
-        if not turn.row.facts:
-            return why
-        undos = (leg.step.undone for leg in reversed(turn.route.legs_of[self.service]))
-        names = (undo.__name__ for undo in undos if undo)
-        return why.then(*(snake_case(name) for name in names if self.knows(turn.row, name)))
 
     def _answer(self, turn: Turn[R], verdict: Verdict) -> None:
         if verdict.wants_answer:

@@ -72,7 +72,9 @@ class Resolving(Stepping[R]):
         elif self._is_overdue(turn):
             self._ask_for_verdict(turn, gives_up=True)
         elif self._is_contradicted(turn) and self._has_done_its_part(turn):
-            if self._standing(leg, phase) and not leg.is_final:  # the verdict was to undo it
+            legs = turn.route.legs_of[self.service]
+            is_final = any(map(self._stays, legs[: legs.index(leg) + 1]))
+            if self._standing(leg, phase) and not is_final:  # the verdict was to undo it
                 turn.change(unwinding=why)
                 self.advance(turn)
         elif self._is_contradicted(turn) and can_go_back and self.service in turn.route.finishing:

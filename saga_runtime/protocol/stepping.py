@@ -155,7 +155,7 @@ class Stepping(Positions[R]):
         kind, before = leg.step.undone, self._reason_to_undo(turn, leg)
         assert kind
         assert before
-        why = before.then(snake_case(kind.__name__))
+        why = self._with_own_undos(turn, before).then(snake_case(kind.__name__))
         fact = (
             self._stamped(turn, fact, unwinding=why)
             if fact
@@ -256,7 +256,16 @@ class Stepping(Positions[R]):
                 given[name] = why if kind is Unwinding else context
         return given
 
+    def _with_own_undos(self, turn: Turn[R], why: Unwinding) -> Unwinding:
+        """A story that came with a verdict may be older than these."""
+        if not turn.row.facts:
+            return why
+        undos = (leg.step.undone for leg in reversed(turn.route.legs_of[self.service]))
+        names = (undo.__name__ for undo in undos if undo)
+        return why.then(*(snake_case(name) for name in names if self.knows(turn.row, name)))
+
     def _skip(self, turn: Turn[R], leg: Leg, why: Unwinding) -> None:
+        why = self._with_own_undos(turn, why)
         self._close_step(
             turn, leg, Phase.SKIPPED, why, self.own_fact(turn, leg.step.skipped, unwinding=why)
         )

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from pydantic import create_model
 
+from checkout import checkout
+from events import ShipmentDispatched
 from saga_runtime import (
     CallContext,
     Counters,
@@ -30,10 +32,11 @@ EVERY_CONSTRUCT = [
     "a signal undo timeout > b signal pivot own",
     "a plain undo + b call undo notyet",
     "a plain pivot undo > b signal undo timeout takes",
-    "a plain undo replaced > a sql pivot undo replaces > a plain + b sql",
+    "a plain undo > a plain undo replaced > a sql pivot undo replaces > a plain + b sql",
     "a plain > b plain undo replaced > b sql undo replaces > a plain own",
     "a plain undo when > b plain pivot undo > a plain undo > b call takes",
     "a call undo > a plain undo + b signal",
+    "a plain undo > b plain undo when > c plain takes",
 ]
 WIDEST = (
     "a call undo notyet + b call undo own + c signal undo timeout"
@@ -73,6 +76,30 @@ def plan_of(text):
     plan = Plan("made", Begun, *stages, examples=[Begun(units=2)])
     for handler in handlers:
         plan.performs(handler)
+    return plan
+
+
+def upgraded(plan):
+    """Its next version, with a new service's step after the first, and a new last handler."""
+    spec = Spec.of("z plain undo takes")
+    step = _step(spec, "Added", None)
+    plan = plan.inserting(step, after=plan.steps[0].fact)
+    last = _handlers(Spec.of("any plain"), plan.steps[-1], [])
+    for handler in (*_handlers(spec, step, plan.steps[:1]), *last):
+        plan.performs(handler)
+    return plan
+
+
+def checkout_with_a_last_step():
+    """An operator can then abandon an order whose label has been bought."""
+    spec = Spec.of("receipts call")
+    step = _step(spec, "ReceiptSent", None)
+    plan = checkout.inserting(step, after=ShipmentDispatched)
+
+    @plan.performs
+    async def send(call: CallContext) -> step.fact | Refusal:
+        raise AssertionError("a provider was called")
+
     return plan
 
 

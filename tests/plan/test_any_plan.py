@@ -7,7 +7,15 @@ import pytest
 from saga_plan.verify.verdict import verify
 from saga_runtime import Fact, Plan, PlanError, Step
 from saga_runtime.app import app_in
-from tests.plan.generated import EVERY_CONSTRUCT, WIDEST, Begun, plan_of, random_text
+from tests.plan.generated import (
+    EVERY_CONSTRUCT,
+    WIDEST,
+    Begun,
+    checkout_with_a_last_step,
+    plan_of,
+    random_text,
+    upgraded,
+)
 
 
 def assert_sound(plan, effort):
@@ -18,6 +26,33 @@ def assert_sound(plan, effort):
 
 @pytest.mark.parametrize("text", EVERY_CONSTRUCT)
 def test_each_construct(text):
+    assert_sound(plan_of(text), effort=0.01)
+
+
+def test_each_version():
+    result = verify(upgraded(plan_of("a plain undo > b call > c plain pivot takes")), effort=0)
+    assert (result.ok, len(result.depths)) == (True, 2)
+
+
+def test_a_handler_keeps_its_kind_from_version_to_version():
+    with pytest.raises(PlanError, match="give the new step a new fact"):
+        verify(upgraded(plan_of("a plain undo > b call pivot")))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "b sql undo replaced > a plain > a call undo + b sql undo replaces",
+        "a call undo > a sql pivot > a sql undo",
+        "a sql pivot undo > a call + b plain",
+    ],
+    ids=[
+        "a replaced undo beside another",
+        "an undo after a final pivot",
+        "a final step to undo past",
+    ],
+)
+def test_a_rare_combination(text):
     assert_sound(plan_of(text), effort=0)
 
 
@@ -45,6 +80,11 @@ class Checked(Fact): ...
 
 def check() -> Checked:
     return Checked()
+
+
+@pytest.mark.slow
+def test_the_checkout_with_a_step_after_its_last():
+    assert_sound(checkout_with_a_last_step(), effort=0)
 
 
 def test_a_step_that_no_example_reaches_fails():
