@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 from pydantic import Field
 
-from saga_runtime.masking import masked
+from saga_runtime.masking import hidden_texts, masked
 from saga_runtime.values import Natural, SagaId, Text, Unwinding, Value
 
 # The fields that the runtime fills in.
@@ -57,6 +57,10 @@ class Fact(Value):
         data = self.model_dump(mode="json", exclude=set(RUNTIME_FIELDS))
         shown: dict[str, Any] = masked(type(self), data)
         return shown
+
+    def saga_secrets(self) -> Iterator[str]:
+        """The texts that `shown` masks."""
+        return hidden_texts(self.model_dump(mode="json", exclude=set(RUNTIME_FIELDS)), self.shown())
 
     def __repr_args__(self) -> Iterator[tuple[str, Any]]:
         """Keeps secrets out of logs and tracebacks."""

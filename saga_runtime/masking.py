@@ -24,6 +24,18 @@ def masked(annotation: Any, value: Any) -> Any:
     return _masked([annotation], value)
 
 
+def hidden_texts(value: Any, shown: Any) -> Iterator[str]:
+    """The strings in JSON data that its masked form lacks."""
+    if isinstance(value, dict):
+        for name, item in value.items():
+            yield from hidden_texts(item, shown.get(name) if isinstance(shown, dict) else shown)
+    elif isinstance(value, list):
+        for place, item in enumerate(value):
+            yield from hidden_texts(item, shown[place] if isinstance(shown, list) else shown)
+    elif isinstance(value, str) and value != shown:
+        yield value
+
+
 def secret_paths(model: type[BaseModel]) -> list[str]:
     """Its secret fields, such as `ship_to.name`."""
     return paths_with(IsSecret, model)

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Mapping
 from dataclasses import dataclass
+from hashlib import sha256
 from importlib.resources import files
 from importlib.resources.abc import Traversable
 from typing import Self
@@ -52,13 +53,16 @@ async def migrate(database: Database, migrations: Migrations) -> list[str]:
             "CREATE TABLE IF NOT EXISTS saga_migrations"
             " (name text PRIMARY KEY, applied_at timestamptz NOT NULL DEFAULT now())"
         )
+        await connection.execute("ALTER TABLE saga_migrations ADD IF NOT EXISTS digest text")
         pending = await _pending(connection, database, migrations)
+        await _refuse_edited(connection, migrations)
         for name, sql in pending.items():
             try:
                 await connection.execute(sql)
             except _SCRIPT_FAULTS as error:
                 raise UserError(f"{name} failed, and nothing changed: {describe(error)}") from None
-            await connection.execute("INSERT INTO saga_migrations (name) VALUES ($1)", name)
+            record = "INSERT INTO saga_migrations (name, digest) VALUES ($1, $2)"
+            await connection.execute(record, name, _digest(sql))
     return list(pending)
 
 
@@ -70,6 +74,22 @@ async def require_migrated(database: Database, migrations: Migrations) -> None:
                 f"the {database.service} database lacks {', '.join(pending)}:"
                 f" run `{migrations.command}`"
             )
+
+
+async def _refuse_edited(connection: Connection, migrations: Migrations) -> None:
+    """A script runs once, so an edit to it would be ignored without a word."""
+    for name, digest in await connection.fetch("SELECT name, digest FROM saga_migrations"):
+        sql = migrations.scripts.get(name)
+        if sql and digest and name.endswith(".sql") and digest != _digest(sql):
+            raise UserError(
+                f"{name} was changed after it was applied: put it back as it was,"
+                " and make the change in a new file with the next number"
+            )
+
+
+def _digest(sql: str) -> str:
+    """Blind to white space, such as the line endings of another checkout."""
+    return sha256(" ".join(sql.split()).encode()).hexdigest()[:16]
 
 
 async def _pending(

@@ -1,11 +1,12 @@
 """Runs a step's handler: gives it what its annotations ask for, and checks what it returns."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
 
 from saga_runtime.decision import Call, Refusal, Role
-from saga_runtime.facts import Fact
+from saga_runtime.facts import Fact, Refused
+from saga_runtime.masking import MASK
 from saga_runtime.protocol.handlers import Handler, Kind, NotYet
 from saga_runtime.protocol.plan import Plan
 from saga_runtime.protocol.rows import Performed
@@ -13,6 +14,8 @@ from saga_runtime.protocol.samples import sample_of
 from saga_runtime.protocol.steps import Step
 
 Answer = Performed | Refusal | NotYet
+Given = Mapping[str, object]  # a handler's arguments
+_SHORTEST_SECRET = 3  # anything shorter turns up in most texts by chance
 
 
 class _Lazily:
@@ -45,18 +48,39 @@ def call_for(plan: Plan, step: Step, handler: Handler, ends: type[Call] | None) 
     return type(handler.gives.__name__, (Call,), attributes)
 
 
-def as_answer(handler: Handler, result: Any) -> Answer:
+def as_answer(handler: Handler, result: Any, given: Given) -> Answer:
     if type(result) is handler.gives:
         return Performed(result)
     if isinstance(result, Refusal):
-        return Refusal(result.reason)
+        return Refusal(_without_secrets(result.reason, given))
     if isinstance(result, NotYet) and handler.kind is Kind.CALL:
         return result
     if type(result) in handler.other_outcomes and isinstance(result, Fact):
+        if isinstance(result, Refused):
+            result = result.model_copy(update={"reason": _without_secrets(result.reason, given)})
         return Performed(result)
     raise TypeError(
         f"{handler.name} returned {type(result).__name__}, which its annotation does not allow"
     )
+
+
+def check_error(error: Exception, given: Given) -> None:
+    """A handler's error is logged and stored, so one that quotes a secret is replaced."""
+    if _without_secrets(str(error), given) != str(error):
+        text = _without_secrets(f"{type(error).__name__}: {error}", given)
+        raise HandlerError(text.partition("\nDETAIL:")[0]) from None
+
+
+class HandlerError(Exception):
+    pass
+
+
+def _without_secrets(text: str, given: Given) -> str:
+    facts = (value for value in given.values() if isinstance(value, Fact))
+    secrets = {secret for fact in facts for secret in fact.saga_secrets()}
+    for secret in sorted(secrets, key=len, reverse=True):
+        text = text.replace(secret, MASK) if len(secret) >= _SHORTEST_SECRET else text
+    return text
 
 
 def _role(plan: Plan, step: Step, is_undo: bool) -> Role:

@@ -52,6 +52,9 @@ class Progress(PartRow):
         return self.is_running
 
 
+ERASED = "erased"  # the fingerprint of a saga whose secrets are gone
+
+
 class Status(StrEnum):
     PENDING = "PENDING"
     CONFIRMED = "CONFIRMED"

@@ -8,7 +8,7 @@ from saga_runtime.facts import Fact, Refused, Setback
 from saga_runtime.protocol.base import Member, Turn
 from saga_runtime.protocol.checks import check_handlers
 from saga_runtime.protocol.handlers import Counters, Handler, Kind, NotYet
-from saga_runtime.protocol.performing import Answer, as_answer, call_for
+from saga_runtime.protocol.performing import Answer, as_answer, call_for, check_error
 from saga_runtime.protocol.plan import Plan
 from saga_runtime.protocol.position import UNDER_WAY, Positions, R
 from saga_runtime.protocol.route import Leg, Route
@@ -178,9 +178,12 @@ class Stepping(Positions[R]):
             context = context._replace(key=f"{context.deployment}/{context.key}")
         turn = Turn(row, route, None, {})
         why = self._reason_to_undo(turn, leg) if phase is Phase.UNDOING else None
-        return as_answer(
-            handler, await handler.function(**self._given(turn, handler, context, why))
-        )
+        given = self._given(turn, handler, context, why)
+        try:
+            return as_answer(handler, await handler.function(**given), given)
+        except Exception as error:
+            check_error(error, given)
+            raise
 
     def _is_replaced(self, row: R, leg: Leg) -> bool:
         later = leg.following
@@ -226,8 +229,12 @@ class Stepping(Positions[R]):
             turn.effects.append(self.call(turn.row, kind))
             return
         handler, made = self._handler(turn.route, kind), len(turn.adjustments)
-        counters = Counters(turn.available, turn.adjustments)
-        answer = as_answer(handler, handler.function(**self._given(turn, handler, counters, why)))
+        given = self._given(turn, handler, Counters(turn.available, turn.adjustments), why)
+        try:
+            answer = as_answer(handler, handler.function(**given), given)
+        except Exception as error:
+            check_error(error, given)
+            raise
         assert not isinstance(answer, NotYet)
         if isinstance(answer, Refusal) or type(answer.fact) is not kind:
             del turn.adjustments[made:]

@@ -13,7 +13,7 @@ from saga_runtime.kafka.decoding import valid_traceparent
 from saga_runtime.participant import Participant
 from saga_runtime.postgres.paging import newest_first
 from saga_runtime.protocol.owner import Owner, R
-from saga_runtime.protocol.rows import Cancel, Start, Status
+from saga_runtime.protocol.rows import ERASED, Cancel, Start, Status
 from saga_runtime.serving.admission import RECOUNT_S, Admission
 from saga_runtime.serving.endings import Endings, View
 from saga_runtime.serving.outcomes import Outcomes
@@ -76,6 +76,8 @@ class Desk(Generic[R, View]):
             if not row.status:
                 detail = f"too many {noun}s are waiting; send this one again later"
                 raise HTTPException(503, detail, {"Retry-After": str(RECOUNT_S)})
+            if row.fingerprint == ERASED:
+                raise HTTPException(409, f"{noun}_id: it is that of an ended {noun}, now erased")
             if row.fingerprint != start.fingerprint:
                 raise HTTPException(409, f"{noun}_id: a different {noun} already has this id")
             return self._view(row, False)

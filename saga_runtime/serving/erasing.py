@@ -16,6 +16,7 @@ from saga_runtime.facts import Terms
 from saga_runtime.postgres.database import Database
 from saga_runtime.protocol.base import Member
 from saga_runtime.protocol.owner import Owner
+from saga_runtime.protocol.rows import ERASED
 from saga_runtime.values import SagaId
 from saga_runtime.web.bodies import Body, documented, read_body
 
@@ -106,11 +107,14 @@ class Eraser:
                 saga_ids,
             )
             erased |= {row[0] for row in rows}
+        # With the digest of the request, a short secret could still be found by guessing.
+        digest = f"fingerprint = '{ERASED}'," if self.is_owner and not self._column else ""
         with_facts = await self._ended(saga_ids, "facts IS NOT NULL")
         for start in range(0, len(with_facts), _FACTS_AT_ONCE):
             if changes := await self._changes(with_facts[start : start + _FACTS_AT_ONCE]):
                 await self._database.fetch(
-                    f"{update} facts = facts || ($1::jsonb -> order_id) WHERE order_id = ANY($2)",
+                    f"{update} {digest} facts = facts || ($1::jsonb -> order_id)"
+                    " WHERE order_id = ANY($2)",
                     to_json(changes).decode(),
                     changes.keys(),
                 )

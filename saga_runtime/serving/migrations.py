@@ -31,6 +31,12 @@ def migrations_of(app: App, service: str) -> Migrations:
             owners[Path(folder, "migrations")] = package if package and has_own_table else service
         for module in app.homes_of(plan):
             owners[folder_of(module) / "migrations" / service] = service
+    for script in sorted((folder_of(app.module) / "migrations").glob("*/*.sql")):
+        if script.parent.name not in app.services:
+            raise PlanError(
+                f"{script.parent} is for no service, so it would never be applied:"
+                f" remove it, or name it after one of {', '.join(app.services)}"
+            )
     for folder, owner in owners.items():
         scripts = scripts_in(folder, owner)
         if twice := scripts.keys() & made.keys():

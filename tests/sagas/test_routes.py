@@ -129,4 +129,6 @@ async def test_two_plans_share_a_service_and_an_id_and_are_erased_apart(bank, cl
         assert "secret" not in left
         assert "9731" not in left.replace(saga_id, "")
     assert await client.get(gift, saga_id) == ended
+    for guess in ("secret card", "another card"):
+        assert await status_of(client.start(gift, saga_id, GiftAsked(card=guess))) == 409
     assert (await client.get(sale, saga_id))["facts"]["SaleAsked"]["account"] == "main"
