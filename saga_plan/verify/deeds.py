@@ -38,7 +38,8 @@ class Deeds(NamedTuple):
         return self._replace(begun=self.begun | {kind})
 
     def did(self, kind: type[Fact]) -> "Deeds":
-        return self.began(kind)._replace(done=(*self.done, kind), owed=None)
+        owed = None if self.owed is kind else self.owed
+        return self.began(kind)._replace(done=(*self.done, kind), owed=owed)
 
     def was_refused(self, course: Course, kind: type[Fact], reason: str) -> "Deeds":
         if course.must_succeed(kind):

@@ -164,14 +164,8 @@ class Parts:
             is_repeat = type(call) is part.ledger.owed or type(call) in part.ledger.done
             return is_repeat or call.role in (Role.UNDO, Role.IRREVERSIBLE)
         if isinstance(message, Signal):
-            step = next(
-                step for step in course.after_pivot + course.steps if step.name == message.step
-            )
-            return (
-                step in course.after_pivot
-                and reason_of(message.outcome) is not None
-                and not move.is_idle
-            )
+            is_refused = reason_of(message.outcome) is not None and not move.is_idle
+            return is_refused and any(step.name == message.step for step in course.after_pivot)
         if isinstance(message, DeadlinePassed):
             return not part.row.state.escalation and after.deeds.refusals == part.deeds.refusals
         asks = any(isinstance(fact, VerdictRequest) for fact in move.published)
@@ -180,9 +174,9 @@ class Parts:
     def _fault(self, move: Move) -> Fault:
         message, call = move.message, move.before.row.call
         if isinstance(message, Answer | Signal):
-            is_answer = call and isinstance(message, Answer)
-            is_success = call and message.outcome == call.outcomes[0]
-            if is_success if is_answer else reason_of(message.outcome) is None:
+            if isinstance(message, Signal) and reason_of(message.outcome) is None:
+                return Fault.NONE
+            if call and message.outcome == call.outcomes[0]:
                 return Fault.NONE
             return Fault.OTHER if move.is_mishap else Fault.REFUSAL
         # For a guest, waiting for a timer or for a person may be the normal course.

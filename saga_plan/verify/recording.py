@@ -10,8 +10,6 @@ from saga_runtime.protocol.rows import Cancel, Performed, Signal, Status
 from saga_runtime.resolutions import Abandon, MarkDone, Resolution, Retry
 from saga_testing.turn import Answer
 
-TIMED_OUT = "no {step.name} came within {step.timeout_s:g} s"
-
 
 def ledger_after(subject: Subject, move: Move) -> Ledger:
     part, message, call = move.before, move.message, move.before.row.call
@@ -28,9 +26,7 @@ def ledger_after(subject: Subject, move: Move) -> Ledger:
 
 
 def deeds_after(subject: Subject, move: Move) -> Deeds:
-    if move.is_idle and not isinstance(move.message, Answer):
-        return move.before.deeds
-    if move.before.is_guest:
+    if move.before.is_guest or (move.is_idle and not isinstance(move.message, Answer)):
         return move.before.deeds
     if move.before.book is subject.books[0]:
         return _causes_after(move)
@@ -81,17 +77,13 @@ def _message_after(subject: Subject, move: Move) -> Deeds:
     step = subject.course.by_fact.get(deeds.owed) if deeds.owed else None
     if isinstance(message, Retry) and step and step.signal:
         return deeds._replace(owed=None)
-    if isinstance(message, Abandon) and deeds.owed in subject.course.by_fact:
+    if isinstance(message, Abandon) and step:
         return deeds.because(Cause.ABANDONED)._replace(owed=None)
-    if isinstance(message, Resolution) and any(
-        type(f) is _request(subject) for f in move.published
-    ):
+    asks = any(isinstance(fact, VerdictRequest) for fact in move.published)
+    if isinstance(message, Resolution) and asks:
         deeds = deeds._replace(has_asked=True)
         return deeds.because(Cause.GAVE_UP) if isinstance(message, Abandon) else deeds
-    if (
-        isinstance(message, subject.version.facts.abandoned)
-        and deeds.owed in subject.course.by_fact
-    ):
+    if isinstance(message, subject.version.facts.abandoned) and step:
         return deeds._replace(owed=None)
     return deeds
 
@@ -101,6 +93,8 @@ def _signals_after(subject: Subject, move: Move, deeds: Deeds) -> Deeds:
     course, message = subject.course, move.message
     said = {type(fact) for fact in move.published}
     escalation = (move.turn and move.turn.row.state.escalation) or ""
+    if escalation == move.before.row.state.escalation and not isinstance(message, Signal):
+        escalation = ""  # only a new one tells of a refusal
     for step in (step for step in course.of(move.before.service) if step.signal):
         if isinstance(message, Signal) and message.step == step.name:
             if isinstance(message.outcome, Fact):
@@ -113,7 +107,7 @@ def _signals_after(subject: Subject, move: Move, deeds: Deeds) -> Deeds:
             deeds = deeds.did(step.fact)
             continue
         if isinstance(message, DeadlinePassed) and step.timeout_s == move.before.deadline_s:
-            reasons.insert(0, TIMED_OUT.format(step=step))
+            reasons.insert(0, f"no {step.name} came within {step.timeout_s:g} s")
         is_refused = step.refused in said or escalation.startswith(f"{step.name} was refused")
         if is_refused and (refusals := [reason for reason in reasons if reason is not None]):
             deeds = deeds.was_refused(course, step.fact, refusals[0])
@@ -131,7 +125,3 @@ def _settled(subject: Subject, deeds: Deeds, kind: type[Fact], outcome: object) 
     if (reason := reason_of(outcome)) is not None:
         return deeds.was_refused(subject.course, kind, reason)
     return deeds.did(kind)
-
-
-def _request(subject: Subject) -> type[Fact]:
-    return subject.version.facts.verdict_requested

@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 
 from saga_runtime.decision import CallContext, Refusal
 from saga_runtime.engine.batch import Row
+from saga_runtime.errors import UserError, describe
 from saga_runtime.protocol.handlers import Handler, Kind
+from saga_runtime.protocol.performing import as_answer
 from saga_runtime.protocol.plan import Plan
 from saga_runtime.rulebook import Rulebook
 
@@ -18,7 +20,7 @@ DEPLOYMENT = "deployment"
 class Run(NamedTuple):
     handler: Handler
     given: dict[str, Any]
-    result: object  # of a plain handler
+    result: object  # of a plain handler, with any secret in a refusal masked
 
 
 class Watch:
@@ -50,8 +52,11 @@ class Watch:
 
     def _watched(self, handler: Handler) -> Callable[..., Any]:
         def run(**given: Any) -> object:
-            result = handler.function(**given)
-            self._runs.append(Run(handler, given, result))
+            try:
+                result = handler.function(**given)
+            except Exception as error:
+                raise UserError(f"{describe(error)}, in {handler.name}") from error
+            self._runs.append(Run(handler, given, as_answer(handler, result, given)))
             return result
 
         async def stand_in(**given: Any) -> object:

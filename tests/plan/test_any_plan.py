@@ -113,7 +113,7 @@ def test_a_route_that_no_example_takes_is_explored():
         return Filed(saga_id=checked.saga_id)
 
     result = verify(plan)
-    assert (result.breached, "AttributeError" in result.breach.what) == ("without Checked", True)
+    assert (result.breached, result.breach.what.endswith(", in file")) == ("without Checked", True)
 
 
 def test_a_bare_refusal_cannot_stand_for_one_with_fields():

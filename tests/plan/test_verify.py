@@ -20,7 +20,7 @@ BUGS = {
         "payment refuses every action of an operator, though it says: money is held past",
     ),
     "dispatch on CourierBooked": (
-        "saga_runtime/protocol/stepping.py",
+        "saga_runtime/protocol/listening.py",
         "        self._needs[leg] = tuple(",
         "        if leg.name == 'ShipmentDispatched':\n"
         "            kinds.clear()\n"
@@ -30,8 +30,7 @@ BUGS = {
     "a hold released on its own deadline": (
         "saga_runtime/protocol/part.py",
         "            turn.change(escalation=overdue)\n",
-        "            turn.change(unwinding=Unwinding(reason=overdue))\n"
-        "            self.advance(turn)\n",
+        "            turn.change(unwinding=self._given_up(turn))\n            self.advance(turn)\n",
         "the saga is being undone, though nothing has gone wrong",
     ),
     "no marker for an early undo": (
