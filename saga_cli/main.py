@@ -38,17 +38,28 @@ COMMANDS = (
 def main() -> None:
     # Commands report an outage themselves, once.
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
+    option, rest = _split_off_app(sys.argv[1:])
+    wanted = rest[0] if rest and rest[0] in COMMANDS else None
     try:
-        _command_line(_command_in(sys.argv[1:]))(prog_name="saga")
+        _command_line(wanted)([*option, *rest], prog_name="saga")
     except (UserError, OutageError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2)
 
 
-def _command_in(arguments: list[str]) -> str | None:
-    if arguments and arguments[0].startswith("--app"):
-        arguments = arguments[1 if "=" in arguments[0] else 2 :]
-    return arguments[0] if arguments and arguments[0] in COMMANDS else None
+def _split_off_app(arguments: list[str]) -> tuple[list[str], list[str]]:
+    """`--app MODULE` may come before or after the command, and Typer takes it only before."""
+    option, rest, remaining = list[str](), list[str](), iter(arguments)
+    for argument in remaining:
+        if argument == "--":
+            rest += [argument, *remaining]
+        elif argument == "--app":
+            if (module := next(remaining, None)) is None:
+                return [argument], []  # for Typer to say that the value is missing
+            option += [argument, module]
+        else:
+            (option if argument.startswith("--app=") else rest).append(argument)
+    return option, rest
 
 
 def _command_line(wanted: str | None) -> typer.Typer:

@@ -38,6 +38,8 @@ class Client:
 
     async def start(self, plan: Plan, saga_id: str, opening: Fact) -> SagaView:
         """Returns once the saga is durable. `saga_id` is the idempotency key."""
+        _check(plan, saga_id)
+        _check_fact(opening)
         if not isinstance(opening, plan.opening):
             raise UserError(f"a saga of {plan.name} starts with {plan.opening.__name__}")
         body = _own_fields(opening) | {"saga_id": saga_id}
@@ -62,10 +64,14 @@ class Client:
 
     async def signal(self, plan: Plan, saga_id: str, fact: Fact) -> None:
         """Posts the fact that a step waits for, or that step's own refusal fact."""
+        _check_fact(fact)
         await self._post(plan, saga_id, type(fact), _own_fields(fact))
 
     async def refuse(self, plan: Plan, saga_id: str, awaited: type[Fact], reason: str) -> None:
         """Refuses the step that waits for `awaited`."""
+        _check(plan, saga_id)
+        if not isinstance(awaited, type):
+            raise UserError("`refuse` takes the class of the fact that the step waits for")
         await self._post(plan, saga_id, _signal_step(plan, awaited).refused, {"reason": reason})
 
     async def _post(self, plan: Plan, saga_id: str, kind: type[Fact], body: object) -> None:
@@ -80,7 +86,26 @@ def _signal_step(plan: Plan, kind: type[Fact]) -> Step:
     raise UserError(f"no step of {plan.name} waits for {kind.__name__} as a signal")
 
 
+def _check(plan: object, saga_id: object) -> None:
+    if not isinstance(plan, Plan):
+        raise UserError(f"give the Plan itself, imported from your app, not {_kind_of(plan)}")
+    if not isinstance(saga_id, str):
+        raise UserError(f"a saga's id must be a str, not {_kind_of(saga_id)}")
+
+
+def _check_fact(fact: object) -> None:
+    if isinstance(fact, type):
+        raise UserError(f"give an instance, as in {fact.__name__}(...), not the class")
+    if not isinstance(fact, Fact):
+        raise UserError(f"give an instance of one of the plan's facts, not {_kind_of(fact)}")
+
+
+def _kind_of(value: object) -> str:
+    return f"a value of type {type(value).__name__}"
+
+
 def _path(plan: Plan, saga_id: str) -> str:
+    _check(plan, saga_id)
     return f"/sagas/{plan.name}/{escape(saga_id)}"
 
 

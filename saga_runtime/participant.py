@@ -113,7 +113,7 @@ class Participant(Generic[S]):
         """Each plan that the service is in has its own table, writer, deadlines and calls."""
         first_new = len(self.pulses)
         writer = Writer(store := Store(self.database, rules, table, counters, plan))
-        writer.on_commit += [*self._on_commit, partial(_log_trouble, writer.pulse)]
+        writer.on_commit += [*self._on_commit, partial(_log_trouble, writer.pulse, store.noun)]
         self.pulses.append(writer.pulse)
         self.add_source(Deadlines(store, writer, self.kafka))
         if provider:
@@ -141,11 +141,11 @@ class Participant(Generic[S]):
         self.app.include_router(routes, dependencies=[self.tokens.admin()])
 
 
-def _log_trouble(pulse: Pulse, batch: Batch[Any]) -> None:
+def _log_trouble(pulse: Pulse, noun: str, batch: Batch[Any]) -> None:
     for parking in batch.parked:
         if parking.cause != BEHIND_PARKED:
             pulse.log.error("event parked", order_id=parking.order_id, cause=parking.cause)
     for order_id, change in batch.changes.items():
         cause = batch.rows[order_id].state.escalation
         if cause and cause != change.before.escalation:
-            pulse.log.error("order escalated", order_id=order_id, cause=cause)
+            pulse.log.error(f"{noun} escalated", order_id=order_id, cause=cause)

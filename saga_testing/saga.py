@@ -76,7 +76,7 @@ class Saga:
     def start(self, service: str) -> None: ...
     def start(self, service: Fact | str) -> Any:
         """Given an opening fact, starts a saga and returns its row. Given a name, undoes `stop`."""
-        if isinstance(service, Fact):
+        if not isinstance(service, str):
             return self.place(service)
         if service not in self._stopped:
             raise ValueError(f"{service!r} is not a service that has been stopped")
@@ -85,7 +85,8 @@ class Saga:
 
     def place(self, order: Fact) -> Any:
         if not isinstance(order, self.plan.opening):
-            raise TypeError(f"{self.plan.name} starts with {self.plan.opening.__name__}")
+            name = self.plan.opening.__name__
+            raise TypeError(f"{self.plan.name} starts with {name}: give an instance, {name}(...)")
         opening, owner = with_id(order), cast(Owner[Any], self._members[0])
         self.ask(self.plan.name, opening.saga_id, owner.start_request(opening, fingerprint=""))
         return self.row(opening.saga_id)
@@ -117,6 +118,10 @@ class Saga:
         self, call: type[Fact] | type[Call], outcome: object = None, after_s: float = 0
     ) -> None:
         """The next try of that step, undo or call gets `outcome`, or success, after so long."""
+        if not (isinstance(call, type) and issubclass(call, Fact | Call)):
+            raise TypeError(
+                "`answer` takes the class of the step's fact first, not its handler or an instance"
+            )
         if issubclass(call, Fact):
             call, outcome = self._as_call(call, outcome)
         self._answers[call].append((call.outcomes[0] if outcome is None else outcome, after_s))

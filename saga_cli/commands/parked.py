@@ -150,6 +150,8 @@ def _ways_out(items: Sequence[Item]) -> Iterator[str]:
     for verbs, (first, *others) in ids_by_verbs.items():
         subject = f"{first} and {len(others):,} more take" if others else f"{first} takes"
         yield f"{subject}: {', '.join(verbs)}"
+    if any(item.kind == "provider" for item in items):
+        yield "A failing provider call is retried by itself: mend its cause, and it clears."
 
 
 def _act(ids: list[str], verb: str, dry_run: bool, note: str, by: str | None, more: Json) -> None:

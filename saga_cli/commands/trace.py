@@ -10,7 +10,7 @@ from saga_cli.console import console
 from saga_ops.deployment.checking import require_own_databases
 from saga_ops.diagnosis.evidence import Databases
 from saga_ops.trace.story import Trace, tell
-from saga_ops.trace.timeline import timeline
+from saga_ops.trace.timeline import suggestion, timeline
 from saga_runtime.settings import read_environment
 
 app = typer.Typer()
@@ -37,7 +37,7 @@ def trace(
 
 
 async def _trace(saga_id: str, follow: bool, as_json: bool, whole: bool, plan: str | None) -> None:
-    env, out, shown = read_environment(), console(), None
+    env, out, shown, suggested = read_environment(), console(), None, None
     await require_own_databases(env)
     is_live = follow and out.is_terminal and not as_json
     with (
@@ -47,13 +47,16 @@ async def _trace(saga_id: str, follow: bool, as_json: bool, whole: bool, plan: s
         while True:
             story = await tell(env, databases, saga_id, whole=whole, plan=plan)
             if live:
-                live.update(timeline(story))
+                # A live display crops its lines, so each new command is printed above it.
+                live.update(timeline(story, with_command=False))
+                if story.waiting and suggested != (suggested := story.waiting.command):
+                    out.print(suggestion(story.waiting.command), soft_wrap=True)
             elif shown != (shown := _gist(story)):
                 if as_json:
                     text = to_json(story.as_json(), indent=None if follow else 2, ensure_ascii=True)
                     print(text.decode(), flush=True)
                 else:
-                    out.print(timeline(story))
+                    out.print(timeline(story), crop=False)
             if not follow or not story.waiting:
                 return
             await asyncio.sleep(_FOLLOW_EVERY_S)

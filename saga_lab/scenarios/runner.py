@@ -12,7 +12,7 @@ from saga_lab.scenarios.stage import Stage, WrongOutcomeError
 from saga_lab.stack.ports import LOOPBACK
 from saga_ops.client import Problem
 from saga_ops.trace.story import trace_order
-from saga_ops.trace.timeline import timeline
+from saga_ops.trace.timeline import suggestion, timeline
 from saga_runtime.errors import UserError
 from saga_runtime.settings import service_url, setting
 from saga_runtime.values import printable
@@ -59,7 +59,9 @@ async def play_all(scenarios: Sequence[Scenario], stage: Stage, out: Console) ->
         for saga_id, *copies in stage.placed.values():
             if not copies:
                 trace = await trace_order(stage.env, saga_id)
-                out.print(Padding.indent(timeline(trace), 2))
+                out.print(Padding.indent(timeline(trace, with_command=False), 2))
+                if trace.waiting:
+                    out.print(" ", suggestion(trace.waiting.command), soft_wrap=True)
         out.print(
             Text(f"  ✗ {wrong}\n", "bold red") if wrong else Text("  ✓ as expected\n", "green")
         )

@@ -52,13 +52,13 @@ def _choose_ports(
             if not is_usable(port, may_be_bound=not will_bind):
                 raise UserError(f"{port_setting(service)}: port {port} is in use")
             ports[service] = port
+    # Saved ports come before any default, which shifts when a service is inserted in a plan.
     for service in defaults:
-        if service in ports:
-            continue
-        last, default = EndpointSettings.read(saved, service).port, defaults[service]
-        if last and is_usable(last, may_be_bound=not will_bind):
+        last = EndpointSettings.read(saved, service).port
+        if service not in ports and last and is_usable(last, may_be_bound=not will_bind):
             ports[service] = last
-        else:
+    for service, default in defaults.items():
+        if service not in ports:
             ports[service] = default if is_usable(default, may_be_bound=False) else free_port()
     return ports
 

@@ -77,7 +77,7 @@ class Binder:
                     require_provider(binding.service, binding.provider, named)
             elif not topic_exists and await _has_orders(database):
                 raise MismatchError(
-                    f"the {database.service} database holds orders, so it has a topic, but"
+                    f"the {database.service} database holds sagas, so it has a topic, but"
                     f" {self.kafka.topic} does not exist: correct SAGA_TOPIC, SAGA_KAFKA_BOOTSTRAP"
                     " or the DSNs, or add --rebind to move to a new topic"
                 )

@@ -11,7 +11,7 @@ from saga_ops.client import escape
 from saga_ops.diagnosis.evidence import Evidence
 from saga_ops.diagnosis.owing import Debt, is_cancelling
 from saga_ops.diagnosis.vitals import Vitals
-from saga_ops.diagnosis.wording import duration, fields_to_fill
+from saga_ops.diagnosis.wording import duration, fields_to_fill, reworded
 from saga_ops.parked.remedies import is_contradiction
 from saga_ops.plans import NO_ROW
 from saga_runtime.errors import UserError
@@ -28,7 +28,7 @@ HELD_BACK = "it waits for a replica that has"  # how the cause of such a deferre
 
 class Waiting(BaseModel):
     service: str
-    event: str
+    event: str  # or "the outcome of" a step, when that decides which event comes
     since: datetime
     cause: Cause
     detail: str
@@ -73,13 +73,17 @@ def _waiting(debt: Debt, evidence: Evidence, around: Surroundings, last: str) ->
     service, event, after = debt
     cause, detail, command = _why(service, evidence, around)
     since = evidence.steps.get(after) or evidence.steps[last]
-    route = evidence.route
+    route, standing = evidence.route, evidence.standings.get(service, NO_ROW)
+    doing = standing.leg if standing.phase is Phase.DOING else None
     if route and route.pivot and is_cancelling(route, evidence.steps):
         pivot = route.pivot
         asked = f"{pivot.step.service} to say whether {pivot.name} can be called off"
         detail = f"a cancellation waits for {asked}: {detail}"
-        standing = evidence.standings.get(service, NO_ROW)
-        event = pivot.name if (standing.leg, standing.phase) == (pivot, Phase.DOING) else event
+        event = pivot.name if doing == pivot else event
+    elif doing and cause == "provider" and _is_undoing(service, evidence):
+        # Only the call's outcome tells whether the step will be undone or skipped.
+        event = f"the outcome of {doing.name}"
+        detail = f"the saga is undone once this call is settled: {detail}"
     if cause == "parked":
         since = evidence.parked[service]["since"]
     return Waiting(
@@ -87,12 +91,17 @@ def _waiting(debt: Debt, evidence: Evidence, around: Surroundings, last: str) ->
     )
 
 
+def _is_undoing(service: str, evidence: Evidence) -> bool:
+    """The checkout is left out, as scripts rely on the events that its traces name."""
+    return evidence.view.noun == "saga" and bool(evidence.rows[service]["is_unwinding"])
+
+
 def _why(service: str, evidence: Evidence, around: Surroundings) -> _Reason:
     view, vitals = evidence.view, around.vitals.get(service)
     if parked := evidence.parked.get(service):
         behind = f"; the {view.noun}'s deadline waits behind it" * (service == view.name)
         command = f"saga parked show {service}#{parked['id']}"
-        return _Reason("parked", parked["cause"] + behind, command)
+        return _Reason("parked", reworded(parked["cause"], view.noun) + behind, command)
     if service in around.unreadable and not (
         vitals and vitals.is_up and not vitals.stalls and not vitals.lag
     ):
@@ -103,7 +112,7 @@ def _why(service: str, evidence: Evidence, around: Surroundings) -> _Reason:
     if deferred := evidence.deferred.get(service):
         if HELD_BACK in deferred["cause"]:
             return _Reason("version", deferred["cause"], f"saga run {service}")
-        return _Reason("locked", deferred["cause"], "saga parked list")
+        return _Reason("locked", reworded(deferred["cause"], view.noun), "saga parked list")
     if reason := _by_its_row(service, evidence, around.env):
         return reason
     if vitals and vitals.lag == 0:

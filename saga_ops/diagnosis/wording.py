@@ -3,6 +3,7 @@
 import json
 from datetime import UTC, datetime
 
+from saga_runtime.engine.batch import BEHIND_PARKED
 from saga_runtime.facts import RUNTIME_FIELDS, Fact
 
 CAUSES = {
@@ -34,6 +35,11 @@ def age(since: datetime) -> str:
 
 def started(noun: str) -> str:
     return "placed" if noun == "order" else "started"
+
+
+def reworded(cause: str, noun: str) -> str:
+    """A stored cause, with the app's own word for a saga."""
+    return cause.replace("order", noun) if cause == BEHIND_PARKED else cause
 
 
 def fields_to_fill(kind: type[Fact]) -> str:

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 from pydantic import BaseModel, Field
 
 from saga_ops.diagnosis.explaining import HELD_BACK
-from saga_ops.diagnosis.wording import fields_to_fill
+from saga_ops.diagnosis.wording import fields_to_fill, reworded
 from saga_ops.parked.remedies import Remedy, remedy_for
 from saga_ops.plans import STANDING, keyed_for, noun_in, views_in
 from saga_ops.trace.events import masked_value
@@ -98,7 +98,7 @@ async def read_items(
                 service=service,
                 saga_id=row["order_id"],
                 remedy=Remedy(_VERBS.get(row["kind"], ())),
-                **row,
+                **{**row, "cause": reworded(row["cause"], noun_in(env))},
             )
             for row in rows
         ]
@@ -151,7 +151,7 @@ def _parked(env: Environment, parked: Parked) -> dict[str, Any]:
     kind = next((view.kinds[name] for view in views_in(env) if name in view.kinds), None)
     return {
         "saga_id": parked.order_id,
-        "cause": parked.cause,
+        "cause": reworded(parked.cause, noun_in(env)),
         "record": f"{record.topic}, partition {record.partition}, offset {record.offset}",
         "type": name or None,
         "data": masked_value(kind, record.value),

@@ -38,11 +38,15 @@ class Trace(BaseModel):
     notes: list[str] = []
     plan: str = Field(exclude=True)
     noun: str = Field(exclude=True)
+    version: int | None = Field(default=None, exclude=True)  # only if its plan has several
     addition: Addition = Field(default=Addition(), exclude=True)
 
     def as_json(self) -> dict[str, Any]:
         first = {"saga_id": self.saga_id, "status": self.status, "saga": self.saga}
-        return keyed_for(self.noun, {**first, **self.addition.fields, **self.model_dump()})
+        version = {"version": self.version} if self.version else {}
+        return keyed_for(
+            self.noun, {**first, **version, **self.addition.fields, **self.model_dump()}
+        )
 
 
 class NoSuchSagaError(UserError):
@@ -80,6 +84,8 @@ async def tell(
         setattr(trace, name, value)
     if evidence.steps and not evidence.route:
         trace.notes.append("This code lacks the version of the plan that the saga began under.")
+    if evidence.route and len(evidence.view.plan.versions) > 1:
+        trace.version = evidence.route.plan.version
     owed = evidence.debts()
     if trace.saga == "RUNNING" if trace.saga else owed or evidence.deferred:
         services = list(dict.fromkeys([*view.tables, *(debt.service for debt in owed)]))

@@ -14,11 +14,14 @@ from saga_runtime.values import printable
 _ENDING_STYLES = {"COMPLETED": "green", "FAILED": "red"}
 
 
-def timeline(trace: Trace) -> RenderableType:
+def timeline(trace: Trace, with_command: bool = True) -> RenderableType:
+    """With its command, print it with `crop=False`, as that line may be wider than the screen."""
     title = Text(f"{trace.noun.capitalize()} {printable(trace.saga_id)}", "bold")
     if trace.status:
         style = _ENDING_STYLES.get(trace.saga or "", "yellow")
         title.append(f"  {trace.status}, saga {trace.saga}", style)
+    if trace.version:
+        title.append(f"  version {trace.version} of {trace.plan}", "not bold")
     if trace.events:
         title.append(f"  {trace.events[0].time:%Y-%m-%d} UTC", "not bold dim")
     table = Table(box=None, header_style="dim")
@@ -39,7 +42,13 @@ def timeline(trace: Trace) -> RenderableType:
         table.add_row(*(Text(printable(cell)) for cell in cells), style=_style(event))
         latest = max(latest or event.time, event.time)
     notes = [Text(printable(note), "yellow") for note in trace.notes]
-    return Group(title, *([table] if trace.events else []), *_explanation(trace), *notes)
+    command = [suggestion(trace.waiting.command)] if trace.waiting and with_command else []
+    return Group(title, *([table] if trace.events else []), *_explanation(trace), *command, *notes)
+
+
+def suggestion(command: str) -> Text:
+    """It is never folded or cut short, so that it can be pasted."""
+    return Text(f"  try    {printable(command, len(command))}", no_wrap=True, overflow="ignore")
 
 
 def _style(event: TracedEvent) -> str:
@@ -54,6 +63,6 @@ def _explanation(trace: Trace) -> Iterator[Text]:
     if waiting := trace.waiting:
         owed = f"Waiting {age(waiting.since)} for {waiting.event} at {waiting.service}"
         yield Text(printable(f"{owed}: {CAUSES[waiting.cause]}."), "bold yellow")
-        lines = {"why": waiting.detail, **trace.addition.lines, "try": waiting.command}
+        lines = {"why": waiting.detail, **trace.addition.lines}
         for label, line in lines.items():
             yield Text(f"  {label:<6} {printable(line, limit=1000)}")

@@ -27,6 +27,7 @@ _NEVER = datetime.min.replace(tzinfo=UTC)
 # Given an item and the trace context that it came in, gives the context for its effects.
 Trace = Callable[[Input, str | None], str]
 
+# It is stored, and replicas of every release compare it, so its words cannot change.
 BEHIND_PARKED = "waits behind an earlier event of its order"
 
 

@@ -18,7 +18,7 @@ _WAITING = {
     "oldest_unsent_s": ("saga_outbox_oldest_seconds", "Age of the oldest event in the outbox"),
     "parked": ("saga_parked", "Records parked now"),
     "deferred": ("saga_deferred", "Events that wait for a lock, a retry or newer code now"),
-    "escalated": ("saga_escalated", "Orders escalated now"),
+    "escalated": ("saga_escalated", "Sagas escalated now"),
     "failing_calls": ("saga_failing_calls", "Provider calls that keep failing"),
 }
 

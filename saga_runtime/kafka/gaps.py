@@ -26,5 +26,5 @@ class Gap(NamedTuple):
             offset = -self.wanted
             what = f"it was cut back to before offset {self.wanted}, so it is read again"
         record = RawRecord(self.topic, self.partition, offset, None, None, ())
-        cause = f"a gap in partition {self.partition}: {what}; its orders settle at their deadlines"
+        cause = f"a gap in partition {self.partition}: {what}; its sagas settle at their deadlines"
         return Parking(None, record, cause)

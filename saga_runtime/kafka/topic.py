@@ -68,7 +68,7 @@ async def require_safe_topic(kafka: Kafka) -> None:
 def _risks(config: Mapping[str, str], replicas: int) -> Iterator[str]:
     """Hosted brokers leave out the settings that they manage themselves."""
     if "compact" in config.get("cleanup.policy", ""):
-        yield "compaction keeps only each order's last event, so set cleanup.policy=delete"
+        yield "compaction keeps only each saga's last event, so set cleanup.policy=delete"
     if 0 <= int(config.get("retention.ms", -1)) < _DAY_MS:
         yield "retention.ms is under a day, less than a service may be down"
     if 0 <= int(config.get("retention.bytes", -1)) < _GIB:

@@ -106,6 +106,8 @@ class Store(Generic[S]):
         self.table = table
         self.counters = counters
         self.plan = plan  # that the rules were compiled from
+        is_checkout = not plan or any(version.is_implied for version in plan.versions)
+        self.noun = "order" if is_checkout else "saga"  # for messages
         self.is_runnable = runnable_rows(plan)
         self._read_rows = _READ_ROWS.format(table=table)
         self._insert, self._update = row_statements(table, [f.name for f in fields(rules.state)])

@@ -11,6 +11,7 @@ from saga_runtime.postgres.tables import SAGA_COUNTERS
 from saga_runtime.protocol.base import Member
 from saga_runtime.protocol.owner import Owner
 from saga_runtime.protocol.part import Part
+from saga_runtime.serving.directions import add_directions
 from saga_runtime.serving.erasing import Erasable, Eraser, erasure_routes
 from saga_runtime.serving.sagas import add_saga_routes
 from saga_runtime.serving.signals import add_signal_route
@@ -38,7 +39,8 @@ def build_service(
             "provider": (provider if has_own_table else None) or _handlers_of(member),
         }
 
-    first, *others = members = load_app(env).members(name)
+    app = load_app(env)
+    first, *others = members = app.members(name)
     service = Participant(
         env, first.rules, first.table, start="beginning", resolving=resolving, **lane_of(first)
     )
@@ -53,6 +55,7 @@ def build_service(
         if isinstance(member, Owner) and not type(member).table:
             add_saga_routes(env, service, member)
     service.add_admin_routes(erasure_routes(erasers))
+    add_directions(service, app.plans)
     return service
 
 

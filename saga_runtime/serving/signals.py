@@ -17,6 +17,7 @@ from saga_runtime.participant import Participant
 from saga_runtime.protocol.part import Part
 from saga_runtime.protocol.route import Leg
 from saga_runtime.protocol.rows import Signal
+from saga_runtime.serving.directions import no_such_signal
 from saga_runtime.serving.posting import as_fact, read_fields
 from saga_runtime.values import SagaId, printable
 
@@ -50,7 +51,7 @@ def add_signal_route(service: Participant[Any], part: Part[Any]) -> None:
             held = (await writer.store.read([saga_id], []))[0][saga_id].state
             if held.terms and not part.routes.is_retired(held.terms):
                 part.routes.of(held.terms)  # a 503, if it may be a signal of newer code
-            raise HTTPException(404, f"name: no such signal; choose from {', '.join(names)}")
+            raise no_such_signal(plan, name)
         row = await _row_once_started(service, part, saga_id)
         if part.routes.is_retired(row.terms):
             raise HTTPException(409, "too late: the saga has ended")

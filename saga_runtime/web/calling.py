@@ -74,6 +74,7 @@ class ServiceClient:
         self._url = cache(partial(service_url, env))
         self._token = cache(self._find_token)
         self._reached: set[str] = set()
+        self._session: aiohttp.ClientSession | None = None
 
     @classmethod
     def over(cls, opened: "ServiceClient") -> Self:
@@ -92,7 +93,8 @@ class ServiceClient:
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
-        await self._session.close()
+        if self._session:
+            await self._session.close()
 
     async def request(
         self,
@@ -105,6 +107,8 @@ class ServiceClient:
         timeout_s: float = MAX_WAIT_S + ANSWER_TIMEOUT_S,
     ) -> Reply:
         """One attempt, whatever its status. `path` goes as given: see `escape`."""
+        if not self._session or self._session.closed:
+            raise UserError("the client is not open: use it inside `async with Client() as client`")
         sent = {"Authorization": f"Bearer {self._token(admin)[1]}"}
         if body is not None:
             sent["Content-Type"] = "application/json"

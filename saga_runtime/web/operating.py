@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, HTTPException, Path, Request
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from saga_runtime.decision import S
+from saga_runtime.decision import S, State
 from saga_runtime.engine import inputs
 from saga_runtime.engine.batch import Batch
 from saga_runtime.engine.counts import Counts
@@ -14,7 +14,7 @@ from saga_runtime.engine.parking import ParkedEvents
 from saga_runtime.engine.writer import Writer
 from saga_runtime.errors import RefusedError, describe
 from saga_runtime.postgres.store import Store
-from saga_runtime.protocol.rows import Progress
+from saga_runtime.protocol.rows import Progress, SagaRow
 from saga_runtime.resolutions import Abandon, MarkDone, Resolution, Retry
 from saga_runtime.values import MAX_INTEGER, SagaId, printable
 from saga_runtime.web.bodies import Body, documented, invalid, read_body
@@ -78,11 +78,11 @@ def operator_routes(inbox: Inbox, parked: ParkedEvents, resolving: type[Resolvin
             effects.followers_applied = await parked.release_followers(event.order_id)
         return effects
 
-    @router.post("/escalations/{order_id:path}/{verb}", openapi_extra=documented(resolving))
-    async def resolve_escalation(order_id: SagaId, verb: Verb, request: Request) -> Effects:
+    @router.post("/escalations/{saga_id:path}/{verb}", openapi_extra=documented(resolving))
+    async def resolve_escalation(saga_id: SagaId, verb: Verb, request: Request) -> Effects:
         body = await read_body(request, resolving)
         message = body.as_message(verb)
-        store = (writer := await _escalating(inbox, order_id)).store
+        store = (writer := await _escalating(inbox, saga_id)).store
         given = [name for name, value in (body.model_extra or {}).items() if value is not None]
         if given and not (verb == "done" and store.rules.state is Progress):
             name, service = printable(min(given)), store.rules.service
@@ -93,7 +93,7 @@ def operator_routes(inbox: Inbox, parked: ParkedEvents, resolving: type[Resolvin
         if type(message) not in store.rules.rules:
             raise refusal
         item = inputs.Request(
-            order_id,
+            saga_id,
             message,
             action=inputs.Action(body.action_name(verb), body.operator, body.note),
         )
@@ -116,11 +116,18 @@ def operator_routes(inbox: Inbox, parked: ParkedEvents, resolving: type[Resolvin
 
 async def _escalating(inbox: Inbox, saga_id: str) -> Writer[Any]:
     """The writer of the plan in which this saga is escalated."""
+    noun = inbox.writers[0].store.noun
+    detail = f"{noun}_id: this service has not escalated that {noun}"
     for writer in inbox.writers:
-        rows, _ = await writer.store.read([saga_id], [])
-        if rows[saga_id].state.escalation:
+        row = (await writer.store.read([saga_id], []))[0][saga_id]
+        if row.state.escalation:
             return writer
-    raise HTTPException(404, "order_id: this service has not escalated that order")
+        if row.call:
+            detail = (
+                f"the call for {type(row.call).__name__} has no final answer yet: the service"
+                " retries it by itself, and it cannot be resolved by hand while it is unsettled"
+            )
+    raise HTTPException(404, detail)
 
 
 async def _rehearse(store: Store[S], item: inputs.Input) -> Effects:
@@ -143,8 +150,15 @@ async def _rehearse(store: Store[S], item: inputs.Input) -> Effects:
         changes=[
             f"{name} = {value}" if name == "status" else name
             for name, value in vars(row.state).items()
-            if value != before[name]
+            if value != before[name] and not _is_bookkeeping(row.state, name)
         ],
         publishes=[envelope.type for envelope in batch.outbox],
         calls=type(row.call).__name__ if row.call != call_before else None,
     )
+
+
+def _is_bookkeeping(state: State, field: str) -> bool:
+    """Whether the field is the runtime's own, and so means nothing to an operator."""
+    if type(state) in (Progress, SagaRow):
+        return field not in ("status", "saga", "escalation")
+    return field in ("terms", "facts")

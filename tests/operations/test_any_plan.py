@@ -77,6 +77,7 @@ async def test_a_signal_is_awaited_without_alarm_and_the_request_that_is_shown_g
     status = json.loads((await app.saga("status", "--json", "--older-than-s", "0")).out)
     assert saga_id not in [holdup["example"] for holdup in status["holdups"]]
 
+    assert f"  try    {waiting.command}" in (await app.saga("trace", saga_id)).out.splitlines()
     _, url, *_, fields = shlex.split(waiting.command)
     assert json.loads(fields) == {"approver": "..."}
     path = url.removeprefix(app.fleet.running("review")[0].url("review"))
@@ -110,6 +111,8 @@ async def test_a_refused_step_is_done_by_hand_or_abandoned(app):
     assert (await run_audit(app.env)).breaches == []
     wrong = await app.saga("parked", "done", f"flights:{by_hand}", "--fields", '{"seat": "1A"}')
     assert (wrong.code, "seat: TicketIssued has no such field" in wrong.err) == (1, True)
+    rehearsal = await app.saga("parked", "retry", f"flights:{by_hand}", "--dry-run")
+    assert "changes escalation, status = TicketIssued DOING; calls" in rehearsal.out
     await resolve(app, "done", "flights", by_hand, "--fields", "{}")
     await resolve(app, "abandon", "flights", given_up)
     assert (await ends(app, "travel", by_hand))["saga"] == "COMPLETED"

@@ -59,6 +59,9 @@ async def test_a_rolling_upgrade_adds_removes_and_reorders_steps(infra, tmp_path
                 mixed = await start(client, "mixed")
                 assert await finish(client, waiting + mixed) == [SECOND] * 24
                 await old.stop()
+                for saga_id, version in ((late[0], 1), (mixed[0], 2)):
+                    traced = await system.saga("trace", saga_id, **app("new"))
+                    assert f"version {version} of parcel" in traced.out
                 await client.cancel(parcel, late[0])
                 undone = await client.wait(parcel, late[0], 60)
                 assert (undone["saga"], undone["compensations_run"]) == ("FAILED", ["unpacked"])

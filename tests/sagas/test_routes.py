@@ -5,10 +5,12 @@ import json
 
 import pytest
 
+from saga_ops.trace.story import trace_order
 from saga_runtime import Client
 from saga_runtime.client import Problem
 from tests.sagas.bank import GiftAsked, GiftSigned, SaleAsked, gift, sale
 from tests.support.orders import unique
+from tests.support.system import until
 
 SIGNED = GiftSigned(signer="Ada", signature="secret scrawl")
 
@@ -98,6 +100,42 @@ async def test_a_signal_can_refuse_and_can_come_too_late(bank, client):
 
 async def test_a_signal_for_no_saga_is_not_found(client):
     assert await status_of(client.signal(gift, "nobody", SIGNED)) == 404
+
+
+@pytest.mark.parametrize(
+    ("service", "path", "status", "words"),
+    [
+        ("gift", "/sagas/gift/A/signals/GiftSigned", 404, "post GiftSigned to the seats service"),
+        ("seats", "/sagas/gift/A/signals/Signed", 404, "GiftSigned (at the seats service)"),
+        ("gift", "/sagas/gfit", 404, "no such plan; choose from"),
+        ("seats", "/sagas/gift", 404, "send this to the gift service"),
+        ("gift", "/sagas/gift/A", 405, "a saga is read with GET"),
+    ],
+)
+async def test_a_misdirected_request_is_told_where_to_go(bank, service, path, status, words):
+    reply = await bank.client.request(service, "POST", path, {})
+    assert (reply.status, words in reply.detail) == (status, True)
+
+
+async def test_a_cancellation_waits_for_an_unsettled_call_that_no_operator_can_resolve(
+    bank, client, tmp_path
+):
+    async def waits_for_the_call():
+        waiting = (await trace_order(bank.env, saga_id)).waiting
+        return waiting and waiting.event == "the outcome of GiftNoted"
+
+    saga_id, back_up = unique("gift"), tmp_path / "back-up"
+    await client.start(gift, saga_id, GiftAsked(card="tok", down_until_file=str(back_up)))
+    try:
+        await client.cancel(gift, saga_id)
+        await until(waits_for_the_call)
+        retry = ("ledger", "POST", f"/escalations/{saga_id}/retry", {"operator": "ada"})
+        assert "retries it by itself" in (await bank.client.request(*retry, admin=True)).detail
+    finally:
+        back_up.touch()
+    assert (await client.wait(gift, saga_id, 30))["saga"] == "FAILED"
+    detail = (await bank.client.request(*retry, admin=True)).detail
+    assert detail == "saga_id: this service has not escalated that saga"
 
 
 async def test_two_plans_share_a_service_and_an_id_and_are_erased_apart(bank, client):

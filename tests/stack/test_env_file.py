@@ -54,3 +54,11 @@ def test_a_taken_port_is_replaced_unless_the_caller_chose_it(taken_port):
     assert choose_access(taken, {}, will_bind=False)["SAGA_ORDER_PORT"] == taken_port
     with pytest.raises(UserError, match=f"SAGA_ORDER_PORT: port {taken_port} is in use"):
         choose_access({}, taken, will_bind=True)
+
+
+def test_a_new_service_does_not_take_a_saved_port(monkeypatch):
+    kept = free_port()
+    defaults = {"inserted": kept, "payment": free_port()}
+    monkeypatch.setattr("saga_lab.stack.env_file.default_ports", lambda _: defaults)
+    access = choose_access({"SAGA_PAYMENT_PORT": str(kept)}, {}, will_bind=True)
+    assert access["SAGA_PAYMENT_PORT"] == str(kept) != access["SAGA_INSERTED_PORT"]

@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from pathlib import Path
 from typing import Annotated
 
 import asyncpg
@@ -46,6 +47,7 @@ class Seated(Fact): ...
 
 class GiftAsked(Fact):
     card: Secret
+    down_until_file: str = ""
 
 
 class GiftNoted(Fact):
@@ -135,4 +137,6 @@ def seat(asked: SaleAsked, seats: Counters) -> Seated | Refusal:
 
 @gift.performs
 async def note(asked: GiftAsked, call: CallContext) -> GiftNoted:
+    if asked.down_until_file and not await asyncio.to_thread(Path(asked.down_until_file).exists):
+        raise ConnectionError("the provider is down")
     return GiftNoted(key=call.key)
