@@ -47,6 +47,7 @@ checkout = Plan(
         abandoned=events.OrderAbandoned,
         abandon_requested=events.ShipmentAbandoned,
         verdict_requested=events.VerdictRequested,
+        base=events.Event,
     ),
     skipped=events.StepSkipped,
     packages={name: f"{name}_svc" for name in ("order", "inventory", "payment", "shipping")},

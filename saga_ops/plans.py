@@ -98,7 +98,7 @@ class PlanView:
         self.noun: str = getattr(members[plan.name], "noun", "saga")
         self.tables = {name: Table(member, self.routes) for name, member in members.items()}
         self.own_table = self.tables[plan.name]
-        kinds = [kind for version in plan.versions for kind in version.fact_types()]
+        kinds = plan.event_types()
         kinds += (k for m in members.values() for k in m.rules.rules if issubclass(k, Fact))
         self.kinds = {kind.__name__: kind for kind in reversed(kinds)}  # the newest of each name
         self._app = app

@@ -119,7 +119,7 @@ def _import_handlers(package: str) -> None:
 def _check_together(plans: tuple[Plan, ...]) -> None:
     names: dict[str, Plan] = {}
     for plan in plans:
-        kinds = {kind.__name__ for version in plan.versions for kind in version.fact_types()}
+        kinds = {kind.__name__ for kind in plan.event_types()}
         for name in (plan.name, *sorted(kinds)):
             if (first := names.setdefault(name, plan)) is not plan:
                 raise PlanError(

@@ -98,6 +98,8 @@ class Refusal:
 class DeadlinePassed:
     """The order's deadline fell due, and the service has read every event published before then."""
 
+    age_s: float = field(default=float("inf"), compare=False)  # since the service first stored it
+
 
 # Units free to be held, by counter. A counter that does not exist is left out.
 Available = Mapping[str, int]

@@ -22,7 +22,14 @@ _BLANKS: tuple[object, ...] = (MASK, None, "", [], {}, 0, False)
 
 def erased_facts(version: Plan, facts: Mapping[str, str]) -> dict[str, str]:
     """Those that change, by label."""
-    kinds = {k.__name__: k for k in (*version.fact_types(), *(s.refused for s in version.steps))}
+    kinds = {
+        k.__name__: k
+        for k in (
+            *version.fact_types(),
+            *version.command_types(),
+            *(s.refused for s in version.steps),
+        )
+    }
     changed = {}
     for label, stored in facts.items():
         if stored.startswith("{"):  # the others are the protocol's own notes

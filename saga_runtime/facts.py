@@ -1,7 +1,7 @@
 """What services tell each other. A fact's class name is its `ce_type` on the wire."""
 
 from collections.abc import Iterator
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal, get_args
 
 from pydantic import Field
 
@@ -11,6 +11,10 @@ from saga_runtime.values import Natural, SagaId, Text, Unwinding, Value
 # The fields that the runtime fills in.
 RUNTIME_FIELDS = frozenset({"saga_id", "attempt", "saga_terms", "unwinding"})
 
+# Who says when a step runs: its neighbours, or the plan's own service.
+Driver = Literal["choreography", "orchestration"]
+DRIVERS: tuple[Driver, ...] = get_args(Driver)
+
 
 class Terms(Value):
     """What a saga began under, and so ends under. Each of its facts carries them."""
@@ -18,7 +22,7 @@ class Terms(Value):
     plan: Text
     version: Natural
     shape: Text  # a digest of the steps, which tells two plans apart even if their versions agree
-    driver: Text = "choreography"
+    driver: Driver = "choreography"
     timeout_s: float = Field(gt=0, le=10**9)
     skipped: tuple[Text, ...] = ()  # the steps whose `when` was false
 
@@ -38,6 +42,10 @@ class Fact(Value):
     def saga_label(self) -> str:
         """What tells it from a saga's other facts. A repeat has the same one."""
         return type(self).__name__
+
+    @property
+    def saga_driver(self) -> Driver:
+        return self.saga_terms.driver if self.saga_terms else "choreography"
 
     @property
     def step(self) -> str:

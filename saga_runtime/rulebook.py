@@ -9,7 +9,7 @@ from typing import Any, Generic, Never, TypeVar, Union, get_args, get_origin, ge
 
 from saga_runtime.decision import AnyDecision, Available, Call, Decision, S, replace
 from saga_runtime.engine.mutability import mutable_fields
-from saga_runtime.facts import Fact
+from saga_runtime.facts import Driver, Fact
 from saga_runtime.settings import SERVICE_NAME
 
 Decide = TypeVar("Decide", bound=Callable[..., Decision[Any, Any]])
@@ -40,6 +40,7 @@ class Rulebook(Generic[S]):
         self.rules: dict[type, Rule] = {}
         self.events: dict[str, type[Fact]] = {}
         self.calls: dict[str, type[Call]] = {}
+        self.only_under: dict[type, Driver] = {}  # the events that one driver alone needs here
         # Set if the rules come from a plan: it runs the handler of one of their calls.
         self.perform: Callable[[Call, S, Any], Awaitable[object]] | None = None
 
@@ -71,6 +72,9 @@ class Rulebook(Generic[S]):
             if issubclass(trigger, Fact):
                 self.events[trigger.__name__] = trigger
         self.calls |= {call.__name__: call for call in rule.effects if issubclass(call, Call)}
+
+    def reads(self, kind: type, driver: Driver) -> bool:
+        return kind in self.rules and self.only_under.get(kind, driver) == driver
 
     def blank(self, order_id: str) -> S:
         """The state of an order that this service has not heard of."""

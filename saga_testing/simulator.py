@@ -25,7 +25,8 @@ class Simulator:
         return self.rows[service].get(saga_id) or Row(self.books[service].blank(saga_id))
 
     def readers(self, event: Fact) -> list[str]:
-        return [service for service, book in self.books.items() if type(event) in book.rules]
+        kind, driver = type(event), event.saga_driver
+        return [service for service, book in self.books.items() if book.reads(kind, driver)]
 
     def apply(self, service: str, saga_id: str, message: object) -> Turn:
         """Gives a service an event, an `Answer`, `DeadlinePassed()` or a request, and commits."""

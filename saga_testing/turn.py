@@ -65,7 +65,7 @@ def take_turn(
         case Fact():
             item = Delivery(order_id, message, _NO_RECORD)
         case DeadlinePassed():
-            item = Timeout(order_id, row.version)
+            item = Timeout(order_id, row.version, message)
         case Answer(outcome):
             if row.call is None:
                 raise ValueError(f"{rules.service} has no call open for {order_id}")

@@ -1,2 +1,2 @@
--- Both stay null unless the plan has been extended, or an operator has stepped in.
-ALTER TABLE orders ADD terms jsonb, ADD facts jsonb;
+-- They stay null unless the plan is extended or orchestrated, or an operator has stepped in.
+ALTER TABLE orders ADD terms jsonb, ADD facts jsonb, ADD history text[];

@@ -4,7 +4,7 @@ from functools import cache
 
 from saga_plan.verify import guarantees
 from saga_plan.verify.checker import Checker
-from saga_plan.verify.moves import Fault, Move, Part
+from saga_plan.verify.moves import Fault, Move, Part, is_reminder
 from saga_plan.verify.parts import Parts
 from saga_plan.verify.states import State, Step, after, bits
 from saga_plan.verify.trail import Loss
@@ -68,7 +68,10 @@ class Endings:
         if part.row.call:
             return moves[0], None
         signals = (m for m in moves if isinstance(m.message, Signal) and m.fault is Fault.NONE)
-        deadline = next((m for m in moves if isinstance(m.message, DeadlinePassed)), None)
+        # A coordinator must heal any loss before its time-out, but nobody commands a guest.
+        deadlines = (m for m in moves if isinstance(m.message, DeadlinePassed))
+        has_guests = self._parts.subject.cast.guests
+        deadline = next((m for m in deadlines if not (has_guests and is_reminder(m.message))), None)
         if deadline and part.deeds.owed and deadline.is_mishap:  # a plain handler refuses for good
             deadline = next((m for m in moves if isinstance(m.message, MarkDone)), deadline)
         return next((m for m in signals if not (m.is_idle or m.is_early)), None), deadline

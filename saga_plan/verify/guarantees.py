@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from saga_plan.verify.deeds import reason_of
 from saga_plan.verify.ledger import in_words
+from saga_plan.verify.log_checks import check_log
 from saga_plan.verify.moves import Fault, Move, Part, is_idle
 from saga_plan.verify.parts import Parts
 from saga_plan.verify.saga_checks import check_ending, check_order, check_verdict
@@ -115,6 +116,7 @@ def check_state(subject: Subject, parts: Sequence[Part]) -> str | None:
             name = type(call).__name__
             return f"{part.service} calls {name}, an irreversible step, before the pivot"
     flaw = subject.checks.check_state(parts) or next(check_order(subject, parts), None)
+    flaw = flaw or next(check_log(subject, parts), None)
     return flaw if flaw or saga.is_open else next(check_ending(subject, parts), None)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from saga_plan.verify.deeds import Deeds
 from saga_plan.verify.ledger import Keys, Ledger, keys_after
 from saga_plan.verify.watching import Run
-from saga_runtime.decision import Available, Call, Role
+from saga_runtime.decision import Available, Call, DeadlinePassed, Role
 from saga_runtime.engine.batch import Row
 from saga_runtime.facts import Fact
 from saga_runtime.protocol.base import Member
@@ -109,6 +109,11 @@ class Move:
     @property
     def effects(self) -> tuple[object, ...]:
         return self.turn.effects if self.turn else ()
+
+
+def is_reminder(message: object) -> bool:
+    """An orchestrated saga's timer, before its time is up."""
+    return isinstance(message, DeadlinePassed) and message.age_s < float("inf")
 
 
 def is_idle(before: Row[Any], turn: Turn) -> bool:

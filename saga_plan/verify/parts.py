@@ -11,7 +11,7 @@ from typing import Any
 from pydantic_core import to_json
 
 from saga_plan.verify.deeds import reason_of
-from saga_plan.verify.moves import PLENTY, Fault, Move, Part, is_idle
+from saga_plan.verify.moves import PLENTY, Fault, Move, Part, is_idle, is_reminder
 from saga_plan.verify.recording import deeds_after, ledger_after
 from saga_plan.verify.subject import Subject, fields_of
 from saga_plan.verify.watching import Run
@@ -109,6 +109,9 @@ class Parts:
         messages: list[object] = [*map(Answer, part.row.call.outcomes)] if part.row.call else []
         messages += self._signals[book]
         if part.deadline_s is not None:
+            is_undecided = book is subject.books[0] and not self._is_decided(part)
+            if is_undecided and subject.is_orchestrated:
+                messages.append(DeadlinePassed(age_s=0.99 * subject.timeout_s))
             messages.append(DeadlinePassed())
         if Cancel in book.rules:
             messages += [Cancel(), subject.second_request]
@@ -144,15 +147,19 @@ class Parts:
         move.fault = self._fault(move)
         for event in turn.published:
             for reader, book in enumerate(self.subject.books):
-                if type(event) in book.rules:
+                if book.reads(type(event), event.saga_driver):
                     move.sends |= 1 << self._bit(reader, event)
         return move
+
+    def _is_decided(self, owner: Part) -> bool:
+        """Or it has asked the pivot's service to decide."""
+        return owner.row.state.status is not Status.PENDING or bool(owner.deeds.causes)
 
     def _is_mishap(self, move: Move, after: Part) -> bool:
         """What is rare, or could happen again and again: these are counted, and bounded."""
         part, message, course = move.before, move.message, self.subject.course
         if part.book is self.subject.books[0]:
-            is_waiting = part.row.state.status is not Status.PENDING or bool(part.deeds.causes)
+            is_waiting = self._is_decided(part) or is_reminder(message)
             return isinstance(message, DeadlinePassed | Retry) and is_waiting
         refused = (run.handler.gives for run in move.runs if reason_of(run.result) is not None)
         if any(map(course.must_succeed, refused)):
@@ -202,6 +209,7 @@ class Parts:
         if book is self.subject.books[0]:
             # It keeps most facts only to show them, and no rule looks at the order of the undos.
             state["facts"] = sorted(self._steering.intersection(state["facts"] or ()))
+            state["history"] = sorted(state["history"] or ())
             if why := state["unwinding"]:
                 state["unwinding"] = why.failed_step, why.reason, sorted(why.undone)
             if state["unwinding"] or not row.state.is_open:

@@ -2,7 +2,7 @@
 
 from saga_plan.verify.deeds import Cause, Deeds, reason_of
 from saga_plan.verify.ledger import Ledger
-from saga_plan.verify.moves import PLENTY, Move
+from saga_plan.verify.moves import PLENTY, Move, is_reminder
 from saga_plan.verify.subject import Subject, fields_of
 from saga_runtime.decision import DeadlinePassed
 from saga_runtime.facts import Fact, Setback, VerdictRequest
@@ -49,7 +49,7 @@ def _causes_after(move: Move) -> Deeds:
     match message:
         case Cancel():
             return deeds.because(Cause.CANCELLED)
-        case DeadlinePassed():
+        case DeadlinePassed() if not is_reminder(message):
             return deeds.because(Cause.TIMED_OUT)
         case VerdictRequest(gives_up=True):
             return deeds.because(Cause.GAVE_UP)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import combinations
 
 from saga_plan.verify.deeds import Cause
-from saga_plan.verify.moves import Move, Part
+from saga_plan.verify.moves import Move, Part, is_reminder
 from saga_plan.verify.subject import Subject
 from saga_runtime.decision import Role
 from saga_runtime.facts import Undo, VerdictRequest
@@ -140,10 +140,13 @@ def check_verdict(subject: Subject, move: Move) -> Iterator[str]:
     if now.status is Status.CANCELLED and not move.after.deeds.causes:
         yield from _check_reported_order(subject, now)
     if now.status is Status.PENDING and move.turn.deadline_s and not move.after.deeds.causes:
-        if move.message is not subject.opening_request:
+        due_s = getattr(move.message, "age_s", 0) + move.turn.deadline_s
+        if not (move.message is subject.opening_request or is_reminder(move.message)):
             yield "the saga's time-out is started again"
-        elif (timeout_s := move.turn.deadline_s) != subject.timeout_s:
-            yield f"the saga times out after {timeout_s:g} s, not its {subject.timeout_s:g} s"
+        elif due_s > 1.001 * subject.timeout_s or (
+            due_s != subject.timeout_s and not subject.is_orchestrated
+        ):
+            yield f"the saga times out after {due_s:g} s, not its {subject.timeout_s:g} s"
     is_asked = isinstance(move.message, VerdictRequest) and not move.before.repeats
     if is_asked and now.status is not Status.PENDING and not move.published:
         yield "a service asks for the verdict, and is not given it"

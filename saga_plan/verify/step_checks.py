@@ -111,11 +111,10 @@ def _facts(subject: Subject, move: Move) -> Iterator[str]:
         if fact.step in said and not fact.attempt:
             yield f"publishes {name} twice"
         said.add(fact.step)
-        found = (terms.version, frozenset(terms.skipped), terms.timeout_s) if terms else None
-        wanted = subject.version.version, subject.skipped, subject.timeout_s
-        if fact.saga_id != subject.opening.saga_id or found != (
-            None if subject.version.is_implied else wanted
-        ):
+        found = terms and (terms.version, frozenset(terms.skipped), terms.timeout_s, terms.driver)
+        wanted = subject.version.version, subject.skipped, subject.timeout_s, subject.cast.driver
+        has_terms = subject.is_orchestrated or not subject.version.is_implied
+        if fact.saga_id != subject.opening.saga_id or found != (wanted if has_terms else None):
             yield f"publishes {name} without its saga's id and terms"
         if (kind in course.by_fact or kind in course.undos) and kind not in part.deeds.done:
             yield f"publishes {name}, which it has not done"

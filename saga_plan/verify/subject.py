@@ -12,7 +12,7 @@ from saga_plan.verify.watching import Watch
 from saga_runtime.app import App, member_of
 from saga_runtime.decision import Call, Refusal
 from saga_runtime.errors import PlanError, describe
-from saga_runtime.facts import RUNTIME_FIELDS, Fact, Refused
+from saga_runtime.facts import RUNTIME_FIELDS, Driver, Fact, Refused
 from saga_runtime.protocol.owner import Owner
 from saga_runtime.protocol.plan import Plan
 from saga_runtime.protocol.rows import Signal
@@ -26,7 +26,10 @@ _MOST_SKIPPED_IN_EVERY_WAY = 4
 class Cast:
     """A plan's services, its own first, and then the guests: rulebooks that a user has added."""
 
-    def __init__(self, app: App, plan: Plan, guests: Sequence[Rulebook[Any]]) -> None:
+    def __init__(
+        self, app: App, plan: Plan, guests: Sequence[Rulebook[Any]], driver: Driver
+    ) -> None:
+        self.driver = driver
         for service in plan.services:
             app.member(
                 plan, service
@@ -70,6 +73,7 @@ class Subject:
         self.course = Course(
             version, skipped, [cast_.fact_of[c] for c in cast_.own_calls if c.ends]
         )
+        self.is_orchestrated = cast_.driver == "orchestration"
         self.checks = cast_.checks(opening)
         self.timeout_s: float = getattr(opening, "timeout_s", None) or version.timeout_s
         self.signals_s = sum(step.timeout_s or 0 for step in self.course.steps)
@@ -77,7 +81,9 @@ class Subject:
         owner = cast(Owner[Any], member_of(_skipping(version, skipped), version.name))
         self.starter = owner.rules
         self.noun = owner.noun
-        self.opening_request = owner.start_request(opening, fingerprint="first")
+        self.opening_request = owner.start_request(
+            opening, fingerprint="first", driver=cast_.driver
+        )
         self.second_request = owner.start_request(opening, fingerprint="second")
         # The fields of each fact that a handler, a client or an operator has given.
         self.given: dict[type[Fact], list[dict[str, Any]]] = {type(opening): [fields_of(opening)]}

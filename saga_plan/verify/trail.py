@@ -9,7 +9,7 @@ from rich.text import Text
 
 from saga_plan.verify.deeds import reason_of
 from saga_plan.verify.ledger import in_words
-from saga_plan.verify.moves import PLENTY, Move
+from saga_plan.verify.moves import PLENTY, Move, is_reminder
 from saga_runtime.decision import DeadlinePassed
 from saga_runtime.facts import Fact
 from saga_runtime.protocol.rows import Performed, Signal
@@ -52,7 +52,7 @@ def _cells(step: Move | Loss) -> tuple[str, str, str]:
         case Signal(name, outcome):
             on = f"signal {name}" + (", refused" if reason_of(outcome) is not None else "")
         case DeadlinePassed():
-            on = "⏱ deadline"
+            on = "⏱ no reply yet" if is_reminder(step.message) else "⏱ deadline"
         case action if isinstance(action, Resolution):
             given = getattr(action, "fields", {})
             on = " with ".join([f"operator's {step.trigger.__name__}", *given])

@@ -15,6 +15,7 @@ from saga_plan.verify.subject import Cast, Subject
 from saga_plan.verify.trail import BreachError
 from saga_runtime.app import App
 from saga_runtime.errors import UserError
+from saga_runtime.facts import Driver
 from saga_runtime.protocol.plan import Plan
 from saga_runtime.rulebook import Rulebook
 from saga_testing.plans import app_of
@@ -124,9 +125,15 @@ class _Trial:
             raise _SpentError
 
 
-def verify(plan: Plan, *guests: Rulebook[Any], app: App | None = None, effort: float = 1) -> Result:
+def verify(
+    plan: Plan,
+    *guests: Rulebook[Any],
+    app: App | None = None,
+    effort: float = 1,
+    driver: Driver = "choreography",
+) -> Result:
     """Every sample saga gets the required searches, and then deeper ones while `effort` lasts."""
-    cast = Cast(app or app_of(plan), plan, guests)
+    cast = Cast(app or app_of(plan), plan, guests, driver)
     result = Result(contested=cast.checks.contested, flaws=[*declared_flaws(cast)])
     if result.flaws:
         return result

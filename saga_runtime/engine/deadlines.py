@@ -5,7 +5,7 @@ import time
 from datetime import UTC, datetime
 from typing import Generic, NoReturn
 
-from saga_runtime.decision import S
+from saga_runtime.decision import DeadlinePassed, S
 from saga_runtime.engine.health import Pulse
 from saga_runtime.engine.inputs import Timeout
 from saga_runtime.engine.queueing import MAX_BATCH
@@ -27,7 +27,7 @@ _ANY_DUE = f"""
     ORDER BY deadline_at LIMIT 1
 """
 _DUE = f"""
-    SELECT order_id, version, deadline_at FROM {{table}} t
+    SELECT order_id, version, deadline_at, date_part('epoch', now() - created_at) FROM {{table}} t
     WHERE deadline_at <= $2 AND deadline_at >= $3 AND (deadline_at, order_id) > ($3, $4)
       AND {_IS_NEXT}
     ORDER BY deadline_at, order_id LIMIT {MAX_BATCH}
@@ -60,7 +60,8 @@ class Deadlines(Generic[S]):
         sql = _DUE.format(table=self._store.table, is_runnable=self._store.is_runnable)
         after = (datetime.min.replace(tzinfo=UTC), "")
         while due := await self._store.database.fetch(sql, list(self._failed), due_by, *after):
-            await asyncio.gather(*(self._submit(Timeout(row[0], row[1])) for row in due))
+            timeouts = (Timeout(row[0], row[1], DeadlinePassed(age_s=row[3])) for row in due)
+            await asyncio.gather(*map(self._submit, timeouts))
             after = (due[-1]["deadline_at"], due[-1]["order_id"])
             self.pulse.beat()
 

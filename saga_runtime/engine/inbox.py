@@ -9,7 +9,7 @@ from saga_runtime import envelope
 from saga_runtime.engine.inputs import Deferral, Delivery, Parking, RawRecord
 from saga_runtime.engine.versions import Versions
 from saga_runtime.engine.writer import Writer
-from saga_runtime.facts import Fact
+from saga_runtime.facts import Driver, Fact
 from saga_runtime.kafka.decoding import keyed_saga
 
 
@@ -19,12 +19,16 @@ class Inbox:
     def __init__(self) -> None:
         self.writers: list[Writer[Any]] = []
         self.types: dict[str, type[Fact]] = {}
+        self.only_under: dict[bytes | None, Driver] = {}  # by the name of the type
         self.versions = Versions([])
         self._writer_of: dict[bytes | None, Writer[Any]] = {}
 
     def add(self, writer: Writer[Any]) -> None:
         self.writers.append(writer)
         self.types |= writer.store.rules.events
+        self.only_under |= {
+            k.__name__.encode(): d for k, d in writer.store.rules.only_under.items()
+        }
         self._writer_of |= {name.encode(): writer for name in writer.store.rules.events}
         self.versions = Versions(each.store.plan for each in self.writers if each.store.plan)
 

@@ -78,7 +78,7 @@ class Timeout:
 
     order_id: str
     version: int
-    message = DeadlinePassed()
+    message: DeadlinePassed = DeadlinePassed()  # noqa: RUF009
     size_bytes = 0
 
 

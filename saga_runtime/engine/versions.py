@@ -8,7 +8,7 @@ from functools import lru_cache
 from pydantic import ValidationError
 
 from saga_runtime.errors import PlanError
-from saga_runtime.facts import Terms
+from saga_runtime.facts import Driver, Terms
 from saga_runtime.protocol.plan import Plan
 from saga_runtime.protocol.route import Routes
 
@@ -20,12 +20,10 @@ def runnable_rows(plan: Plan | None) -> str:
     """An SQL condition on a plan's table: the saga began under a version that this code has."""
     if plan is None:
         return "true"
-    known = (
-        "terms IS NULL"
-        if version.is_implied
-        else f"""terms @> '{{"version": {version.version}, "shape": "{version.shape}"}}'"""
+    known = ["terms IS NULL" for version in plan.versions if version.is_implied] + [
+        f"""terms @> '{{"version": {version.version}, "shape": "{version.shape}"}}'"""
         for version in plan.versions
-    )
+    ]
     return f"coalesce({' OR '.join(known)}, false)"
 
 
@@ -47,6 +45,20 @@ def stranding_error(plan: Plan, service: str, running: Mapping[int, int]) -> Pla
     return PlanError(f"the {service} service cannot start: {'; '.join(faults)}")
 
 
+def driver_of(value: bytes | None) -> Driver:
+    """That of a record's saga, without decoding the record."""
+    terms = _terms_in(found[1]) if value and (found := _TERMS.search(value)) else None
+    return terms.driver if terms else "choreography"
+
+
+@lru_cache(maxsize=1000)
+def _terms_in(text: bytes) -> Terms | None:
+    try:
+        return Terms.model_validate_json(text)
+    except ValidationError:
+        return None
+
+
 class Versions:
     """Judges a record by its terms alone, as its type may be one that only newer code has."""
 
@@ -62,12 +74,9 @@ class Versions:
         return self._judge(found[1])
 
     def _wait_for(self, text: bytes) -> str | None:
-        try:
-            terms = Terms.model_validate_json(text)
-        except ValidationError:
-            return None
-        routes = self._routes.get(terms.plan)
-        if not routes or routes.plan.version_for(terms) or routes.is_retired(terms):
+        terms = _terms_in(text)
+        routes = terms and self._routes.get(terms.plan)
+        if not (terms and routes) or routes.plan.version_for(terms) or routes.is_retired(terms):
             return None
         mark = f'"plan":"{terms.plan}","version":{terms.version},"shape":"{terms.shape}"'.encode()
         if mark not in self.lacking:

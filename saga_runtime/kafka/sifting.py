@@ -10,6 +10,7 @@ from saga_runtime.engine.health import Pulse
 from saga_runtime.engine.inbox import Inbox
 from saga_runtime.engine.inputs import Delivery, Parking, RawRecord
 from saga_runtime.engine.metrics import Metrics
+from saga_runtime.engine.versions import driver_of
 from saga_runtime.envelope import is_foreign
 from saga_runtime.facts import Fact
 from saga_runtime.kafka.claims import CLAIM_TYPE
@@ -38,10 +39,12 @@ class Sieve:
         items = []
         skipped = unknown = foreign = 0
         deployment = self._membership.deployment.encode()
-        reason_to_wait = self._inbox.versions.reason_to_wait
+        reason_to_wait, only_under = self._inbox.versions.reason_to_wait, self._inbox.only_under
         for (topic, partition), chunk in chunks:
             for name, got in zip(chunk.types, chunk.records, strict=True):
                 is_unwanted = name and name not in self._wanted
+                if driver := only_under.get(name):
+                    is_unwanted = driver != driver_of(got.value)
                 if is_unwanted and not reason_to_wait(got.value):
                     if name in self._known:
                         skipped += 1

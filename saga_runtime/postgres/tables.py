@@ -12,6 +12,7 @@ SAGAS = """
         timeout_s   float8  NOT NULL,
         awaiting    text[]  NOT NULL,
         repeats     integer NOT NULL,
+        history     text[],
         terms       jsonb,
         facts       jsonb,
         unwinding   jsonb

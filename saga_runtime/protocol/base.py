@@ -5,7 +5,7 @@ from functools import cache
 from typing import Any, ClassVar, Generic, TypeVar
 
 from saga_runtime.decision import Adjustment, AnyDecision, Available, Call, Decision, replace
-from saga_runtime.facts import Fact, Setback, Signed
+from saga_runtime.facts import DRIVERS, Driver, Fact, Setback, Signed
 from saga_runtime.protocol.plan import Plan
 from saga_runtime.protocol.route import Route, Routes
 from saga_runtime.protocol.rows import PlanRow
@@ -146,6 +146,22 @@ class Member(Generic[R]):
         self.rules.add(
             rule, [kind for kind in dict.fromkeys(kinds) if kind not in self.rules.rules]
         )
+
+    def _on_by_driver(
+        self,
+        kinds_under: Callable[[Driver], Iterable[type]],
+        react: React[R],
+        effects: Iterable[type],
+        reads: Reads | None = None,
+    ) -> None:
+        """A service does not even decode what a saga's driver does not need it to hear."""
+        found = {driver: list(kinds_under(driver)) for driver in DRIVERS}
+        new = [kind for kinds in found.values() for kind in kinds if kind not in self.rules.rules]
+        self._on(new, react, effects, reads)
+        for kind in new:
+            [driver, *others] = (driver for driver in DRIVERS if kind in found[driver])
+            if not others:
+                self.rules.only_under[kind] = driver
 
 
 @cache

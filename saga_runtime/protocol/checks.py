@@ -20,7 +20,14 @@ from saga_runtime.values import Unwinding
 if TYPE_CHECKING:
     from saga_runtime.protocol.plan import Plan
 
-_RESERVED_FIELDS = RUNTIME_FIELDS | {"step", "saga_label", "wants_answer", "shown", "to_json"}
+_RESERVED_FIELDS = RUNTIME_FIELDS | {
+    "step",
+    "saga_label",
+    "saga_driver",
+    "wants_answer",
+    "shown",
+    "to_json",
+}
 _MAX_TIMEOUT_S = 10**9
 
 
@@ -198,8 +205,7 @@ def _facts(plan: "Plan") -> Iterator[str]:
     for step in plan.steps:
         own_undo = None if step.undone is step.replaces else step.undone
         declared += filter(None, (step.fact, own_undo, step.refusal))
-    every = dict.fromkeys(kind for version in plan.versions for kind in version.fact_types())
-    for kinds in (declared, every):
+    for kinds in (declared, plan.event_types()):
         [(name, count)] = Counter(kind.__name__ for kind in kinds).most_common(1)
         if count > 1:
             yield f"the name {name} is used twice: give each step and each undo a fact of its own"

@@ -17,6 +17,10 @@ class Listening(Positions[R]):
         self._needs: dict[Leg, tuple[str, ...]] = {}
 
     def _find_needs(self, route: Route, leg: Leg) -> tuple[str, ...]:
+        self._needs[leg] = tuple(kind.__name__ for kind in self._needed_facts(route, leg))
+        return self._needs[leg]
+
+    def _needed_facts(self, route: Route, leg: Leg) -> list[type[Fact]]:
         """Others' facts that must have come: its triggers, and what its handlers take."""
         kinds = {*leg.triggers, *self._taken_facts(route, leg)}
         kinds |= set() if leg.previous else {route.plan.opening}
@@ -25,8 +29,7 @@ class Listening(Positions[R]):
             kinds.discard(route.plan.opening)
         if leg.is_after_pivot and not (leg.previous and leg.previous.is_after_pivot):
             kinds.add(route.plan.facts.confirmed)
-        self._needs[leg] = tuple(sorted(kind.__name__ for kind in kinds))
-        return self._needs[leg]
+        return sorted(kinds, key=lambda kind: kind.__name__)
 
     def _taken_facts(self, route: Route, leg: Leg) -> Iterator[type[Fact]]:
         earlier = {each.step.fact for each in route.legs if each.stage < leg.stage}
@@ -39,14 +42,14 @@ class Listening(Positions[R]):
         row = turn.row
         if row.unwinding or not (row.facts or turn.has_setback):
             return row.unwinding
-        if why := self._neighbours_story(turn, turn.route.legs_of[self.service][0]):
+        if why := self._story_for(turn, turn.route.legs_of[self.service][0]):
             turn.change(unwinding=why)
             return why
-        return self._neighbours_story(turn, leg)
+        return self._story_for(turn, leg)
 
-    def _neighbours_story(self, turn: Turn[R], leg: Leg) -> Unwinding | None:
-        """Once a step beside it was refused, or every step of the next stage has closed."""
-        if why := self._sibling_refusal(turn, leg):
+    def _story_for(self, turn: Turn[R], leg: Leg) -> Unwinding | None:
+        """Once it is called off, or every step of the next stage has closed."""
+        if why := self._calling_off(turn, leg):
             return why
         for labels in leg.next_closings:
             if not (closing := self._first_heard(turn, labels)):
@@ -55,9 +58,10 @@ class Listening(Positions[R]):
                 why = why.then(*closing.unwinding.undone) if why else closing.unwinding
         return why
 
-    def _sibling_refusal(self, turn: Turn[R], leg: Leg) -> Unwinding | None:
-        refusal = self._first_heard(turn, leg.sibling_refusals)
-        return refusal.unwinding if isinstance(refusal, Setback) else None
+    def _calling_off(self, turn: Turn[R], leg: Leg) -> Unwinding | None:
+        """By the refusal of a step beside it, or by a command."""
+        cause = self._first_heard(turn, leg.called_off_by)
+        return cause.unwinding if isinstance(cause, Setback) else None
 
     def _first_heard(self, turn: Turn[R], labels: tuple[str, ...]) -> Fact | None:
         """Any one of these facts, whether it has just come, has just been said, or is on record."""

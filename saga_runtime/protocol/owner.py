@@ -1,26 +1,27 @@
 """The plan's own service. Its row judges every race: the verdict that commits first stands."""
 
 from collections.abc import Iterator
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 from saga_runtime.decision import DeadlinePassed, doubling_s
-from saga_runtime.facts import Fact, Setback, Signed, Undo, VerdictRequest
+from saga_runtime.facts import Driver, Fact, Setback, Signed, Undo, VerdictRequest
 from saga_runtime.protocol.base import Member, Turn
+from saga_runtime.protocol.coordinating import Coordinating
+from saga_runtime.protocol.coordinating import R as R
 from saga_runtime.protocol.plan import Plan
 from saga_runtime.protocol.rows import Cancel, Saga, SagaRow, Start, Status
 from saga_runtime.protocol.steps import snake_case
 from saga_runtime.resolutions import Retry
 from saga_runtime.values import Unwinding
 
-R = TypeVar("R", bound=SagaRow)
-
 _FIRST_REPEAT_S = 10
 _REPEAT_CAP_S = 5 * 60
 _REPEAT_CAP_FOR_A_SIGNAL_S = 60 * 60
 _REPEATS_BEFORE_ESCALATING = 3
+_CLOCK_SLACK_S = 0.001
 
 
-class Owner(Member[R]):
+class Owner(Coordinating[R]):
     row_type: ClassVar[type[Any]] = SagaRow
     start_request: type[Start] = Start
     noun = "saga"
@@ -29,35 +30,37 @@ class Owner(Member[R]):
     def __init__(self, plan: Plan, service: str) -> None:
         super().__init__(plan, service)
         self.table = self.table or f"{plan.name}_sagas"
+        self._finish = self._send_next_commands
         facts, routes = plan.facts, self.routes.every()
         used = dict.fromkeys(kind for version in plan.versions for kind in version.fact_types())
-        # An implied plan's services were written to need no more than its closing facts.
-        self._hears_all = not all(version.is_implied for version in plan.versions)
+        commands = [kind for version in plan.versions for kind in version.command_types()]
 
         def given(*kinds: type[Fact] | None) -> list[type[Fact]]:
             return [kind for kind in kinds if kind and kind in used]
 
         cancelling = given(facts.cancelled, facts.cancel_requested)
         repeated = [*given(facts.confirmed, facts.abandoned), *cancelling]
-        repeated += [plan.opening] * self._hears_all
-        legs = [leg for route in routes for leg in route.legs]
-        if self._hears_all:
-            successes = [leg.step.fact for leg in legs]
-            setbacks = given(
-                *(k for s in (leg.step for leg in legs) for k in (s.refused, s.undone, s.skipped))
-            )
-        else:
-            [route] = routes
-            successes = [leg.step.fact for leg in (*route.deciding, *route.finishing.values())]
-            closings = {label.rpartition(".")[2] for label in route.closing_service}
-            setbacks = [kind for kind in used if kind.__name__ in closings]
-        is_ever_empty = any(not route.legs for route in routes)
-        self._on(
-            [self.start_request], self._start, [plan.opening, *[facts.confirmed] * is_ever_empty]
-        )
-        self._on(successes, self._note_success, [facts.confirmed])
+        repeated += [plan.opening] * (not plan.is_implied) + commands
+        steps = [leg.step for route in routes for leg in route.legs]
+
+        # An implied plan's services were written to need no more than its closing facts.
+        def hears_all(driver: Driver) -> bool:
+            return driver == "orchestration" or not plan.is_implied
+
+        def successes(driver: Driver) -> list[type[Fact]]:
+            last = (*self.routes.default.deciding, *self.routes.default.finishing.values())
+            return [s.fact for s in (steps if hears_all(driver) else (leg.step for leg in last))]
+
+        def setbacks(driver: Driver) -> list[type[Fact]]:
+            last = {label.rpartition(".")[2] for label in self.routes.default.closing_service}
+            kinds = given(*(kind for s in steps for kind in (s.refused, s.undone, s.skipped)))
+            return [kind for kind in kinds if hears_all(driver) or kind.__name__ in last]
+
+        at_once = [facts.confirmed] * any(not route.legs for route in routes)
+        self._on([self.start_request], self._start, [plan.opening, *at_once, *commands])
+        self._on_by_driver(successes, self._note_success, [facts.confirmed, *commands])
         self._on([Cancel], self._cancel_on_request, cancelling)
-        self._on(setbacks, self._note_setback, [facts.cancelled])
+        self._on_by_driver(setbacks, self._note_setback, [facts.cancelled, *commands])
         self._on(given(facts.abandon_requested), self._abandon, [facts.abandoned])
         self._on([facts.verdict_requested], self._give_verdict_again, repeated)
         self._on([DeadlinePassed], self._time_out_or_repeat, repeated)
@@ -71,7 +74,7 @@ class Owner(Member[R]):
         kinds.append(facts.confirmed if row.status is Status.CONFIRMED else None)
         kinds.append(facts.cancelled if row.status is Status.CANCELLED else None)
         kinds.append(facts.abandoned if row.is_abandoned else None)
-        return [kind.__name__ for kind in kinds if kind]
+        return [kind.__name__ for kind in (*kinds, *self._commands_sent(row)) if kind]
 
     def known_facts(self, row: R) -> Iterator[Fact]:
         """The opening fact and those of the steps, as far as this service has heard of them."""
@@ -92,13 +95,14 @@ class Owner(Member[R]):
             assert self.plan.facts.cancel_requested
             request = self._new(turn, self.plan.facts.cancel_requested, unwinding=why)
             Member.remember(self, turn, request)
+            turn.change(repeats=0)
             turn.effects.append(request)
             turn.deadline_s = self._next_repeat_s(turn)
 
     def _start(self, turn: Turn[R], request: Start) -> None:
         if turn.row.status or not request.has_room:
             return
-        terms = self.plan.terms_for(request.opening)
+        terms = self.plan.terms_for(request.opening, request.driver)
         turn.route = self.routes.of(terms)
         timeout_s = terms.timeout_s if terms else vars(request.opening)["timeout_s"]
         turn.change(
@@ -111,7 +115,7 @@ class Owner(Member[R]):
         opening = self._stamped(turn, request.opening)
         self.remember(turn, opening)
         turn.effects.append(opening)
-        turn.deadline_s = timeout_s
+        turn.deadline_s = self._patience_s(turn, age_s=0)
         if not turn.route.legs:
             self._confirm(turn)
 
@@ -119,8 +123,9 @@ class Owner(Member[R]):
         row, route, name = self._known(turn), turn.route, type(fact).__name__
         if not row.is_open:
             return
-        if self._hears_all:
+        if not route.plan.is_implied:
             self.remember(turn, fact)
+        self._log_success(turn, name)
         if row.status is Status.PENDING:
             # With a story, it is too late: the pivot is undone on hearing of the cancellation.
             if not row.unwinding and all(
@@ -151,9 +156,10 @@ class Owner(Member[R]):
             # The first cause stands, and every undo is added to its story.
             story = row.unwinding.then(*fact.unwinding.undone) if row.unwinding else fact.unwinding
             turn.change(unwinding=story)
-        if self._hears_all:
+        if not route.plan.is_implied:
             self.remember(turn, fact)
-        if service := route.closing_service.get(fact.saga_label):
+        self._log_setback(turn, fact, service := route.closing_service.get(fact.saga_label))
+        if service:
             self._close(turn, service)
         is_unwound = not any(leg.step.service in turn.row.awaiting for leg in route.stages[0])
         why = turn.row.unwinding
@@ -168,12 +174,14 @@ class Owner(Member[R]):
             self._announce(turn)
 
     def _abandon(self, turn: Turn[R], request: Setback) -> None:
-        row, asker = self._known(turn), request.unwinding.failed_step or ""
+        row, named = self._known(turn), request.unwinding.failed_step or ""
+        asker = request.participant if isinstance(request, Signed) else named
         if row.status is not Status.CONFIRMED or not row.is_open:
             return
+        self._log_setback(turn, request, asker)
         if row.is_abandoned:
             turn.change(unwinding=row.unwinding and row.unwinding.then(*request.unwinding.undone))
-            self._close(turn, request.participant if isinstance(request, Signed) else asker)
+            self._close(turn, asker)
             return
         others = tuple(service for service in turn.route.legs_of if service != asker)
         turn.change(unwinding=request.unwinding, awaiting=others, repeats=0, escalation=None)
@@ -191,12 +199,26 @@ class Owner(Member[R]):
             cancelled = self.plan.facts.cancelled
             turn.effects.append(self._new(turn, cancelled, attempt=request.attempt, unwinding=why))
 
-    def _time_out_or_repeat(self, turn: Turn[R], _: DeadlinePassed) -> None:
+    def _time_out_or_repeat(self, turn: Turn[R], deadline: DeadlinePassed) -> None:
         row = turn.row
-        if row.status is Status.PENDING and not self._cancel_request(row):
-            self.cancel(turn, Unwinding(reason=f"timed out after {row.timeout_s:g} s"))
-        else:
+        if row.status is not Status.PENDING or self._cancel_request(row):
             self._repeat(turn, Retry())
+        elif turn.route.is_orchestrated and deadline.age_s < row.timeout_s - _CLOCK_SLACK_S:
+            turn.change(repeats=row.repeats + 1)
+            self._repeat_commands(turn)
+            turn.deadline_s = self._patience_s(turn, deadline.age_s)
+        else:
+            self.cancel(turn, Unwinding(reason=f"timed out after {row.timeout_s:g} s"))
+
+    def _patience_s(self, turn: Turn[R], age_s: float) -> float:
+        """Until the saga times out, or commands are repeated. No reply moves this timer."""
+        timeout_s, route = turn.row.timeout_s, turn.route
+        if not route.is_orchestrated:
+            return timeout_s
+        is_slow = any(leg.step.signal and not leg.is_after_pivot for leg in route.legs)
+        cap_s = _REPEAT_CAP_FOR_A_SIGNAL_S if is_slow else _REPEAT_CAP_S
+        first_s = max(1, min(timeout_s / 4, _FIRST_REPEAT_S))
+        return min(max(first_s, age_s), cap_s, timeout_s - age_s)
 
     def _repeat(self, turn: Turn[R], _: Retry) -> None:
         """Participants answer a repeat with their closing fact, which heals a lost event."""
@@ -210,6 +232,7 @@ class Owner(Member[R]):
             silence = f"{pivot.step.service} has not said whether {pivot.name} can be called off"
         else:
             turn.effects += self._verdict(turn)
+            self._repeat_commands(turn)
             silence = f"not closed by {' or '.join(row.awaiting)}"
         if turn.row.repeats > _REPEATS_BEFORE_ESCALATING and not self._may_await_a_signal(turn):
             turn.change(escalation=silence)
@@ -227,7 +250,7 @@ class Owner(Member[R]):
             return [self._new(turn, kind, attempt=row.repeats, unwinding=row.unwinding)]
         verdict: list[Fact] = [self._new(turn, facts.confirmed, attempt=row.repeats)]
         # A service whose first step follows the pivot may have missed the opening fact.
-        if row.repeats and row.terms and row.is_open:
+        if row.repeats and row.terms and row.is_open and not turn.route.is_orchestrated:
             firsts = (legs[0] for legs in turn.route.legs_of.values())
             opening = self.recall(row, self.plan.opening)
             if opening and any(leg.is_after_pivot for leg in firsts):
@@ -243,10 +266,6 @@ class Owner(Member[R]):
         if not row.awaiting and row.status is not Status.PENDING:
             ending = Saga.COMPLETED if row.status is Status.CONFIRMED else Saga.FAILED
             turn.change(saga=Saga.ABANDONED if row.is_abandoned else ending, escalation=None)
-
-    def _cancel_request(self, row: R) -> Setback | None:
-        kind = self.plan.facts.cancel_requested
-        return self.recall(row, kind) if kind and row.facts else None
 
     def _awaited_signals_s(self, turn: Turn[R]) -> list[float | None]:
         """The time-outs of the signals that a confirmed saga has not had yet."""

@@ -1,16 +1,17 @@
 """A participant's rules: what it does about each fact, answer, deadline and operator's action."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, ClassVar, TypeVar, get_type_hints
 
 from saga_runtime.decision import DeadlinePassed, Refusal
 from saga_runtime.errors import RefusedError
-from saga_runtime.facts import Fact, Refused, Signed, Verdict
+from saga_runtime.facts import Driver, Fact, Refused, Signed, Verdict
 from saga_runtime.protocol.base import Member, Turn, stored_form
+from saga_runtime.protocol.commands import Command
 from saga_runtime.protocol.handlers import NotYet
+from saga_runtime.protocol.obeying import Obeying
 from saga_runtime.protocol.plan import Plan
 from saga_runtime.protocol.position import R
-from saga_runtime.protocol.resolving import Resolving
 from saga_runtime.protocol.route import Leg
 from saga_runtime.protocol.rows import Performed, Phase, Progress, Signal
 from saga_runtime.resolutions import Abandon, MarkDone, Retry
@@ -29,7 +30,7 @@ def _is_rule(owner: type, name: str) -> bool:
     return hasattr(getattr(owner, name, None), "is_rule")
 
 
-class Part(Resolving[R]):
+class Part(Obeying[R]):
     def __init__(self, plan: Plan, service: str) -> None:
         super().__init__(plan, service)
         if self.row_type is Progress:  # a table of its own tells that from its status
@@ -45,27 +46,31 @@ class Part(Resolving[R]):
         def on(kinds: Iterable[Any], react: Callable[[Turn[R], Any], None]) -> None:
             self._on(kinds, react, effects)
 
+        def needs(driver: Driver) -> Iterator[type[Fact]]:
+            own = ((route, leg) for route, leg in legs if route.driver == driver)
+            needed = {kind for route, leg in own for kind in self._needed_facts(route, leg)}
+            return (kind for kind in plan.event_types() if kind in needed - {facts.confirmed})
+
+        def closings(driver: Driver) -> Iterator[type[Fact]]:
+            for route, leg in ((route, leg) for route, leg in legs if route.driver == driver):
+                labels = (x for labels in (leg.called_off_by, *leg.next_closings) for x in labels)
+                kinds = map(route.closing_kinds.__getitem__, labels)
+                yield from (k for k in kinds if k not in effects or issubclass(k, Signed))
+
+        def commands(driver: Driver) -> Iterator[type[Fact]]:
+            return (k for k in (*needs(driver), *closings(driver)) if issubclass(k, Command))
+
         for method in (
             getattr(self, name) for name in dir(type(self)) if _is_rule(type(self), name)
         ):
             on(members([*get_type_hints(method).values()][1]), method)
-        needed = {name for route, leg in legs for name in self._find_needs(route, leg)}
-        needs = [kind for version in plan.versions for kind in version.fact_types()]
-        needs = [kind for kind in needs if kind.__name__ in needed - {facts.confirmed.__name__}]
-        self._on(needs, self._go_on, effects, self.counters_for if self.reads_counters else None)
+        reads = self.counters_for if self.reads_counters else None
+        self._on_by_driver(commands, self._obey, effects, reads)
+        self._on_by_driver(needs, self._go_on, effects, reads)
         # An implied plan's pivot closes when it is done, which saves its service a commit.
         if any(not (r.plan.is_implied and r.legs_of[service][-1].is_pivot) for r in routes):
             on([facts.confirmed], self._finish_steps)
-        closings = [
-            route.closing_kinds[label]
-            for route, leg in legs
-            for labels in (leg.sibling_refusals, *leg.next_closings)
-            for label in labels
-        ]
-        on(
-            (kind for kind in closings if kind not in effects or issubclass(kind, Signed)),
-            self._unwind_in_turn,
-        )
+        self._on_by_driver(closings, self._unwind_in_turn, effects)
         on([facts.cancelled, *[facts.abandoned] * (facts.abandoned in used)], self._undo_all)
         if facts.cancel_requested and any(leg.is_pivot and leg.is_final for _, leg in legs):
             on([facts.cancel_requested], self._skip_pivot)
@@ -108,7 +113,8 @@ class Part(Resolving[R]):
             self.advance(turn)
             if not self._is_confirmed(turn):
                 Member.remember(self, turn, verdict)
-        if verdict.wants_answer and not turn.row.unwinding and self._has_done_its_part(turn):
+        is_asked = verdict.wants_answer and not turn.route.is_orchestrated  # where commands ask
+        if is_asked and not turn.row.unwinding and self._has_done_its_part(turn):
             self._repeat_steps(turn, leg, phase, verdict.attempt)
 
     def _repeat_steps(self, turn: Turn[R], leg: Leg, phase: Phase, attempt: int) -> None:
@@ -119,13 +125,6 @@ class Part(Resolving[R]):
         if not turn.row.terms:  # an implied plan waits only for each service's last step
             done = [each for each in done if each.is_after_pivot and not each.following]
         turn.effects[:0] = [self.own_fact(turn, each.step.fact, attempt=attempt) for each in done]
-
-    def _unwind_in_turn(self, turn: Turn[R], closing: Fact) -> None:
-        if not (turn.row.unwinding or self.is_closed(turn) or self._is_confirmed(turn)):
-            turn.has_setback = True
-            self.advance(turn)
-            if not (turn.row.unwinding or self.is_closed(turn)):
-                Member.remember(self, turn, closing)
 
     def _undo_all(self, turn: Turn[R], verdict: Any) -> None:
         row, is_abandoned = turn.row, isinstance(verdict, self.plan.facts.abandoned)
@@ -189,15 +188,9 @@ class Part(Resolving[R]):
         if not leg or not leg.step.signal or not self.knows(turn.row, self.plan.opening.__name__):
             return
         outcome, (now, phase) = signal.outcome, self.position(turn.row, turn.route)
-        is_waiting = now is leg and phase in (Phase.DOING, Phase.FAILED)
-        is_early = phase is Phase.NEW or (
-            now.stage < leg.stage and phase in (Phase.DOING, Phase.DONE, Phase.FAILED)
-        )
-        if (
-            turn.row.unwinding
-            or not (is_waiting or is_early)
-            or (is_early and self.posted(turn.row, leg))
-        ):
+        is_waiting = now is leg and phase in (Phase.DOING, Phase.FAILED) and not turn.row.unwinding
+        is_early = self._is_yet_to_come(turn, leg) and not self.posted(turn.row, leg)
+        if not (is_waiting or is_early):
             return
         if isinstance(outcome, Refusal):
             if leg.step.refusal_needs or not issubclass(leg.step.refused, Refused):

@@ -8,8 +8,9 @@ from functools import cached_property
 from hashlib import sha256
 from typing import Any, TypeVar
 
-from saga_runtime.facts import Fact, Setback, Signed, Terms, Verdict, VerdictRequest
+from saga_runtime.facts import Driver, Fact, Setback, Signed, Terms, Verdict, VerdictRequest
 from saga_runtime.protocol import checks
+from saga_runtime.protocol.commands import Command, StepCommand, UndoCommand
 from saga_runtime.protocol.handlers import Handler, Performs
 from saga_runtime.protocol.steps import Pivot, Stage, Step, Together, derived
 
@@ -27,6 +28,7 @@ class ProtocolFacts:
     abandon_requested: type[Setback]
     verdict_requested: type[VerdictRequest]
     cancel_requested: type[Setback] | None = None  # only a pivot with no undo needs it
+    base: type[Fact] = Fact  # of its commands too, so that they name the saga as its facts do
 
     @classmethod
     def named_for(cls, plan: str) -> "ProtocolFacts":
@@ -80,7 +82,7 @@ class Plan(Performs):
         self.tools = tools
         self.module = _calling_module()  # its migrations and handlers are found beside it
         self.facts = protocol_facts or ProtocolFacts.named_for(str(name))
-        # Its facts carry no terms, as they were on the wire before plans were.
+        # Under choreography its facts carry no terms, as they were on the wire before plans were.
         self.is_implied = is_implied
         self.handlers: dict[type[Fact], Handler] = {}
         self.service_classes: dict[str, type[Any]] = {}
@@ -126,14 +128,15 @@ class Plan(Performs):
         stages = [[_described(step) for step in stage] for stage in self.stages]
         return sha256(repr([self.opening.__name__, stages]).encode()).hexdigest()[:12]
 
-    def terms_for(self, opening: Fact) -> Terms | None:
+    def terms_for(self, opening: Fact, driver: Driver = "choreography") -> Terms | None:
         """An opening fact with a `timeout_s` field sets its own deadline."""
-        if self.is_implied:
+        if self.is_implied and driver == "choreography":
             return None
         return Terms(
             plan=self.name,
             version=self.version,
             shape=self.shape,
+            driver=driver,
             timeout_s=getattr(opening, "timeout_s", None) or self.timeout_s,
             skipped=tuple(step.name for step in self.steps if step.when and not step.when(opening)),
         )
@@ -164,6 +167,28 @@ class Plan(Performs):
             yield from filter(None, (step.fact, step.undone, step.skipped))
             if step not in self.steps_after_pivot:  # where a refusal is escalated, not published
                 yield step.refused
+
+    def command_for(self, step: Step) -> type[StepCommand]:
+        return derived(
+            f"Do{step.name}", (self.facts.base, StepCommand), f"Take the step {step.name}."
+        )
+
+    def undo_command_for(self, step: Step) -> type[UndoCommand] | None:
+        """Only a verdict takes back the pivot, or a step after it."""
+        if step is self.pivot or step in self.steps_after_pivot:
+            return None
+        meaning = f"Undo the step {step.name}, or never take it."
+        return derived(f"Undo{step.name}", (self.facts.base, UndoCommand), meaning)
+
+    def command_types(self) -> Iterator[type[Command]]:
+        """What the plan's own service may send, under orchestration."""
+        for step in self.steps:
+            yield from filter(None, (self.command_for(step), self.undo_command_for(step)))
+
+    def event_types(self) -> list[type[Fact]]:
+        """The facts and the commands of every version."""
+        each = (kind for v in self.versions for kind in (*v.fact_types(), *v.command_types()))
+        return list(dict.fromkeys(each))
 
     def inserting(
         self,

@@ -105,6 +105,12 @@ class Positions(Member[R]):
             return leg
         return leg.undone_next if phase is Phase.UNDONE else leg.previous
 
+    def _is_yet_to_come(self, turn: Turn[R], leg: Leg) -> bool:
+        """Whether it has not reached this step, and still may."""
+        now, phase = self.position(turn.row, turn.route)
+        is_on_its_way = now.stage < leg.stage and phase in (Phase.DOING, Phase.DONE, Phase.FAILED)
+        return not turn.row.unwinding and (phase is Phase.NEW or is_on_its_way)
+
     def _stays(self, leg: Leg) -> bool:
         """Whether it keeps the steps before it from being undone, as a label keeps its booking."""
         call = self.own_calls.get(leg.step.fact)

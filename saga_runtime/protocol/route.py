@@ -1,12 +1,16 @@
 """One saga's way through its plan, and what each step on it waits for.
 
-This is all of choreography's routing: a step listens to its neighbours.
+A driver is only this routing. Under choreography a step listens to its neighbours, and under
+orchestration to the commands of the plan's own service.
 """
 
 from dataclasses import dataclass, field
+from typing import get_args
 
 from saga_runtime.errors import HeldBackError
-from saga_runtime.facts import Fact, Terms
+from saga_runtime.facts import DRIVERS, Driver, Fact, Terms
+from saga_runtime.protocol.commands import StepCommand, UndoCommand
+from saga_runtime.protocol.history import StepStatus, entry_for
 from saga_runtime.protocol.plan import Plan
 from saga_runtime.protocol.steps import Step
 
@@ -20,8 +24,11 @@ class Leg:
     stage: int
     is_pivot: bool
     is_after_pivot: bool
+    command: type[StepCommand]
+    undo_command: type[UndoCommand] | None
+    entries: dict[StepStatus, str]  # for the saga's log of steps
     triggers: tuple[type[Fact], ...] = ()  # it starts once all of these have come
-    sibling_refusals: tuple[str, ...] = ()  # any one of these calls it off
+    called_off_by: tuple[str, ...] = ()  # any one of these
     # It is undone once each step of the next stage has published one of its closing facts.
     next_closings: tuple[tuple[str, ...], ...] = ()
     closings: tuple[type[Fact], ...] = ()  # what it publishes when a refusal unwinds it
@@ -48,17 +55,14 @@ class Route:
 
     plan: Plan
     skipped: tuple[str, ...] = ()
+    driver: Driver = "choreography"
     stages: list[list[Leg]] = field(init=False, default_factory=list)
     legs_of: dict[str, list[Leg]] = field(init=False, default_factory=dict)  # by service
 
     def __post_init__(self) -> None:
-        plan = self.plan
-        for stage in plan.stages:
-            number, taken = len(self.stages), [s for s in stage if s.name not in self.skipped]
-            legs = [
-                Leg(step, step.name, number, step is plan.pivot, step in plan.steps_after_pivot)
-                for step in taken
-            ]
+        self.is_orchestrated = self.driver == "orchestration"
+        for stage in self.plan.stages:
+            legs = [self._leg(step) for step in stage if step.name not in self.skipped]
             self.stages += [legs] if legs else []
         self.legs = [leg for stage in self.stages for leg in stage]
         self.pivot = next((leg for leg in self.legs if leg.is_pivot), None)
@@ -67,14 +71,17 @@ class Route:
         for leg in self.legs:
             leg.closings = self._closings(leg)
         for leg in self.legs:
-            self._link_to_neighbours(leg)
+            (self._link_to_commands if self.is_orchestrated else self._link_to_neighbours)(leg)
         before = [stage for stage in self.stages if not stage[0].is_after_pivot]
         # The saga is confirmed once all of these are done.
         self.deciding = before[-1] if before else []
         # The fact with which each service finishes a confirmed saga.
         self.finishing = {leg.step.service: leg for leg in self.legs if leg.is_after_pivot}
+        # All that may tell a step to unwind, by label.
         self.closing_kinds = {
-            leg.step.label_of(kind): kind for leg in self.legs for kind in leg.closings
+            leg.step.label_of(kind): kind
+            for leg in self.legs
+            for kind in filter(None, (*leg.closings, leg.undo_command))
         }
         # The facts with which each service says that it holds nothing, by label.
         self.closing_service = {
@@ -82,6 +89,19 @@ class Route:
             for service, legs in self.legs_of.items()
             for leg, kind in self._last_words(legs)
         }
+
+    def _leg(self, step: Step) -> Leg:
+        plan = self.plan
+        return Leg(
+            step,
+            step.name,
+            len(self.stages),
+            is_pivot=step is plan.pivot,
+            is_after_pivot=step in plan.steps_after_pivot,
+            command=plan.command_for(step),
+            undo_command=plan.undo_command_for(step),
+            entries={s: entry_for(step.service, step.name, s) for s in get_args(StepStatus)},
+        )
 
     def _link_within_service(self, leg: Leg) -> None:
         own = self.legs_of.setdefault(leg.step.service, [])
@@ -104,6 +124,12 @@ class Route:
         skipped = step.skipped if can_skip else None
         return tuple(kind for kind in (step.refused, step.undone, skipped) if kind)
 
+    def _link_to_commands(self, leg: Leg) -> None:
+        leg.triggers = (leg.command,)
+        if leg.undo_command:  # a service undoes its later steps before an earlier one
+            earlier = leg.previous.called_off_by if leg.previous else ()
+            leg.called_off_by = (leg.undo_command.__name__, *earlier)
+
     def _link_to_neighbours(self, leg: Leg) -> None:
         before = self.stages[leg.stage - 1] if leg.stage else []
         if before and before[0].is_pivot:
@@ -113,7 +139,7 @@ class Route:
         if leg.is_after_pivot:
             return
         siblings = [each.step for each in self.stages[leg.stage] if each is not leg]
-        leg.sibling_refusals = tuple(step.label_of(step.refused) for step in siblings)
+        leg.called_off_by = tuple(step.label_of(step.refused) for step in siblings)
         if not leg.is_pivot and leg.stage + 1 < len(self.stages):
             leg.next_closings = tuple(
                 tuple(map(each.step.label_of, each.closings)) for each in self.stages[leg.stage + 1]
@@ -139,7 +165,7 @@ class Routes:
 
     def of(self, terms: Terms | None) -> Route:
         """Raises for a version that this code lacks: a replica never guesses."""
-        key = (terms.version, terms.shape, terms.skipped) if terms else None
+        key = (terms.version, terms.shape, terms.skipped, terms.driver) if terms else None
         if not (route := self._known.get(key)):
             if not (version := self.plan.version_for(terms)):
                 number = f"version {terms.version}" if terms else "a version"
@@ -147,7 +173,9 @@ class Routes:
                     f"it waits for a replica that has {number} of the plan {self.plan.name},"
                     " as it was when the saga began"
                 )
-            route = self._known[key] = Route(version, terms.skipped if terms else ())
+            route = self._known[key] = (
+                Route(version, terms.skipped, terms.driver) if terms else Route(version)
+            )
         return route
 
     def is_retired(self, terms: Terms | None) -> bool:
@@ -158,12 +186,14 @@ class Routes:
             terms.version != version.version for version in self.plan.versions
         )
 
-    def every(self) -> list[Route]:
+    def every(self, *drivers: Driver) -> list[Route]:
         """Enough routes to show every pair of neighbours: each run of stages, thinned out."""
         routes = []
         for version in self.plan.versions:
             optional = [step.name for step in version.steps if step.when]
             ends = range(len(optional) + 1)
             runs = {tuple(optional[start:end]) for start in ends for end in ends}
-            routes += [Route(version, skipped) for skipped in sorted(runs)]
+            routes += [
+                Route(version, s, driver) for driver in drivers or DRIVERS for s in sorted(runs)
+            ]
         return routes

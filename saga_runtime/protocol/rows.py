@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import ClassVar
 
 from saga_runtime.decision import Refusal, State
-from saga_runtime.facts import Fact, Terms
+from saga_runtime.facts import Driver, Fact, Terms
 from saga_runtime.values import Unwinding
 
 
@@ -78,6 +78,7 @@ class SagaRow(PlanRow):
     timeout_s: float = 0
     awaiting: tuple[str, ...] = ()  # the participants that have not closed
     repeats: int = 0
+    history: tuple[str, ...] | None = None  # its log of steps, under orchestration
 
     @property
     def exists(self) -> bool:
@@ -100,6 +101,7 @@ class Start:
     fingerprint: str  # of the request, to tell a retry from another saga with the same id
     size_bytes: int = 0
     has_room: bool = True  # without room, a retry is still answered
+    driver: Driver = "choreography"
 
 
 @dataclass(frozen=True)

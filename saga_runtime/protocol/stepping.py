@@ -75,7 +75,7 @@ class Stepping(Listening[R]):
             if why := self._reason_to_undo(turn, standing):
                 self.undo(turn, standing, why)
             elif phase is Phase.DONE and leg.following:
-                if why := self._sibling_refusal(turn, leg.following):
+                if why := self._calling_off(turn, leg.following):
                     self._skip(turn, leg.following, why)
                 else:
                     self._start_if_ready(turn, leg.following)
@@ -184,6 +184,13 @@ class Stepping(Listening[R]):
             check_error(error, given)
             raise
 
+    def _unwind_in_turn(self, turn: Turn[R], closing: Fact) -> None:
+        if not (turn.row.unwinding or self.is_closed(turn) or self._is_confirmed(turn)):
+            turn.has_setback = True
+            self.advance(turn)
+            if not (turn.row.unwinding or self.is_closed(turn)):
+                Member.remember(self, turn, closing)
+
     def _start_if_ready(self, turn: Turn[R], leg: Leg) -> None:
         just_heard, row = turn.message.__class__.__name__, turn.row
         for label in self._needs.get(leg) or self._find_needs(turn.route, leg):
@@ -259,6 +266,8 @@ class Stepping(Listening[R]):
         self.remember(turn, fact)
         if not is_abandoning:  # or others would take the saga for lost, ahead of its verdict
             turn.effects.append(fact)
+            if turn.route.is_orchestrated:  # whole, as the reply to a repeated command
+                Member.remember(self, turn, fact)
         elif not standing:
             self._say(turn, self.plan.facts.abandon_requested, why)
         if standing and (phase is Phase.UNDONE or leg.step.signal):  # its deadline was used up

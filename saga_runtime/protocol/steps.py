@@ -96,7 +96,8 @@ def derived(name: str, base: type[F] | tuple[type[Fact], ...], meaning: str) -> 
 
 @cache
 def _derived(name: str, base: Any, meaning: str) -> Any:
-    return create_model(name, __base__=base, __doc__=meaning)
+    bases = tuple(each for each in base if each is not Fact) if isinstance(base, tuple) else base
+    return create_model(name, __base__=bases, __doc__=meaning)
 
 
 @cache
