@@ -14,7 +14,7 @@ from saga_plan.verify import guarantees
 from saga_plan.verify.checker import Checker
 from saga_plan.verify.deeds import reason_of
 from saga_plan.verify.endings import Endings
-from saga_plan.verify.moves import Fault, Move, Part
+from saga_plan.verify.moves import Fault, Move, Part, is_reminder
 from saga_plan.verify.parts import Parts
 from saga_plan.verify.states import State, Step, after, bits, mishaps_in
 from saga_plan.verify.trail import BreachError
@@ -215,4 +215,4 @@ class Search:
 def _is_setback(move: Move, with_refusals: bool) -> bool:
     if isinstance(move.message, Answer):
         return with_refusals and reason_of(move.message.outcome) is not None
-    return isinstance(move.message, DeadlinePassed)
+    return isinstance(move.message, DeadlinePassed) and not is_reminder(move.message)

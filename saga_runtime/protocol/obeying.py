@@ -25,12 +25,13 @@ class Obeying(Resolving[R]):
                 Member.remember(self, turn, self._new(turn, leg.command))
 
     def _reply_on_record(self, turn: Turn[R], leg: Leg, command: Command) -> Fact | None:
-        """None while the step is unknown here, or under way."""
+        """None while the step is unknown here, or it or its undo is under way."""
         row, attempt = turn.row, command.attempt
         for kind in leg.closings if row.facts else ():
             if closing := Member.recall(self, row, kind, leg.step.label_of(kind)):
                 return self._stamped(turn, closing, attempt=attempt)
-        if attempt and isinstance(command, StepCommand) and leg.name in self.published(row):
+        is_asked = attempt and isinstance(command, StepCommand) and not row.unwinding
+        if is_asked and leg.name in self.published(row):
             return self.own_fact(turn, leg.step.fact, attempt=attempt)
         return None
 
