@@ -27,8 +27,7 @@ def add_routes(service: Participant[Order], desk: Desk[Order, OrderView], terms:
     async def place(request: Request) -> Response:
         """Answers once the order is durable. `order_id` is the idempotency key."""
         body = await read_body(request, NewOrder)
-        placing = body.to_request(terms, desk.admission.has_room)
-        return await desk.start(body.order_id, placing, request)
+        return await desk.start(body.order_id, body.to_request(terms), request)
 
     service.server.app = with_express_route(app, "/orders", Guard(service.tokens, False), place)
 

@@ -12,6 +12,7 @@ from events import Line, OrderCreated
 from events.addresses import NewAddress
 from order_svc.card_numbers import holds_card_number
 from order_svc.state import Order, Place, Saga, Status
+from saga_runtime.protocol.history import LoggedStep, logged_steps
 from saga_runtime.settings import SERVICE_NAME, Settings
 from saga_runtime.values import MAX_INTEGER, Natural
 from saga_runtime.web.bodies import Body
@@ -82,7 +83,7 @@ class NewOrder(Body):
             raise ValueError(f"items, shipping_minor and tax_minor total over {MAX_INTEGER:,}")
         return self
 
-    def to_request(self, terms: Terms, has_room: bool) -> Place:
+    def to_request(self, terms: Terms) -> Place:
         created = OrderCreated(
             order_id=self.order_id,
             items=tuple(self.items),
@@ -96,7 +97,7 @@ class NewOrder(Body):
         )
         # Without defaults, so that a field added later leaves stored fingerprints valid.
         canonical = self.model_dump_json(exclude_defaults=True).encode()
-        return Place(created, sha256(canonical).hexdigest()[:32], len(canonical), has_room)
+        return Place(created, sha256(canonical).hexdigest()[:32], len(canonical))
 
 
 class OrderView(TypedDict):
@@ -108,6 +109,7 @@ class OrderView(TypedDict):
     failed_step: str | None
     reason: str | None
     compensations_run: tuple[str, ...]
+    steps: NotRequired[list[LoggedStep]]  # under orchestration, oldest first; not in a list
     overdue: NotRequired[bool]  # past its deadline, which waits for the service to catch up
 
 
@@ -128,6 +130,8 @@ def view(order: Order, is_overdue: bool = False) -> OrderView:
         reason=why.reason if why else None,
         compensations_run=why.undone if why else (),
     )
+    if order.history:
+        shown["steps"] = logged_steps(order.history)
     if is_overdue:
         shown["overdue"] = True
     return shown

@@ -6,12 +6,18 @@ import typer
 
 from saga_plan.participants import Package, find_all
 from saga_runtime.app import App, load_app
-from saga_runtime.settings import read_environment
+from saga_runtime.facts import Driver
+from saga_runtime.settings import DriverSettings, read_environment
 
 Participants = Annotated[
     list[str] | None,
     typer.Argument(help="Import paths of participants with hand-written rules, beside the app's."),
 ]
+ChosenDriver = Annotated[Driver | None, typer.Option(help="By default, that of SAGA_DRIVER.")]
+
+
+def driver_or_setting(driver: Driver | None) -> Driver:
+    return driver or DriverSettings.read(read_environment()).driver
 
 
 def app_with(participants: list[str] | None) -> tuple[App, list[Package]]:

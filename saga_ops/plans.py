@@ -55,7 +55,8 @@ class Table:
     def standing(self, row: Record) -> Standing:
         if row is None:
             return NO_ROW
-        return self._standing(row["status"], row["terms"], row["is_unwinding"], row["labels"])
+        outline = row["status"], row["terms"], row["is_unwinding"], row["labels"]
+        return self._standing(*outline, tuple(row.get("history") or ()))
 
     def _find_route(self, terms: str | None) -> Route | None:
         with suppress(HeldBackError, ValidationError):
@@ -63,7 +64,12 @@ class Table:
         return None
 
     def _work_out(
-        self, status: str, terms: str | None, is_unwinding: bool, labels: str | None
+        self,
+        status: str,
+        terms: str | None,
+        is_unwinding: bool,
+        labels: str | None,
+        history: tuple[str, ...],
     ) -> Standing:
         member, route = self._member, self.route(terms)
         outline = {
@@ -72,6 +78,7 @@ class Table:
             "terms": terms and json.loads(terms),
             "unwinding": {"reason": ""} if is_unwinding else None,
             "facts": dict.fromkeys(labels.split("\n"), "") if labels else None,
+            "history": history,
         }
         with suppress(HeldBackError, ValidationError, KeyError):  # a version or status unknown here
             row = self._parse(json.dumps(outline))

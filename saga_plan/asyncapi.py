@@ -8,14 +8,15 @@ from pydantic.json_schema import models_json_schema
 from saga_plan.declared import Books, Step, books_of, facts_of, mark, mark_of, steps
 from saga_runtime import envelope
 from saga_runtime.app import App
-from saga_runtime.facts import Fact
+from saga_runtime.facts import Driver, Fact
+from saga_runtime.protocol.commands import Command
 
 _CHANNEL = "#/channels/sagaEvents"
 _REQUIRED_HEADERS = [envelope.ID, envelope.TYPE, envelope.SOURCE, envelope.TIME, "ce_specversion"]
 
 
-def asyncapi(app: App, participants: Books = ()) -> dict[str, Any]:
-    facts = facts_of(books_of(app, participants))
+def asyncapi(app: App, participants: Books = (), driver: Driver = "choreography") -> dict[str, Any]:
+    facts = [kind for kind in facts_of(books_of(app, participants)) if _is_sent(kind, driver)]
     marks = {kind: mark(kind) for kind in facts}
     marks |= {step.fact: mark_of(step, plan) for plan in app.plans for step in plan.steps}
     _, schemas = models_json_schema(
@@ -35,7 +36,7 @@ def asyncapi(app: App, participants: Books = ()) -> dict[str, Any]:
         },
         "defaultContentType": "application/json",
         "channels": {"sagaEvents": channel},
-        "operations": _operations([*_shares(app), *steps(participants)], marks),
+        "operations": _operations([*_shares(app, driver), *steps(participants)], marks),
         "components": {
             "messages": {kind.__name__: _message(kind, marks[kind]) for kind in facts},
             "schemas": schemas["$defs"],
@@ -43,13 +44,18 @@ def asyncapi(app: App, participants: Books = ()) -> dict[str, Any]:
     }
 
 
-def _shares(app: App) -> Iterator[Step]:
+def _is_sent(kind: type, driver: Driver) -> bool:
+    return driver == "orchestration" or not issubclass(kind, Command)
+
+
+def _shares(app: App, driver: Driver) -> Iterator[Step]:
     """All that each service reads and publishes for each plan, as if it were one rule."""
     for plan in app.plans:
         for service in plan.services:
             book = app.member(plan, service).rules
             effects = dict.fromkeys(kind for rule in steps([book]) for kind in rule.effects)
-            yield Step(service, plan.name, tuple(book.rules), tuple(effects))
+            read = tuple(kind for kind in book.rules if book.reads(kind, driver))
+            yield Step(service, plan.name, read, tuple(k for k in effects if _is_sent(k, driver)))
 
 
 def _operations(rules: list[Step], marks: dict[type[Fact], str | None]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from saga_plan.declared import Books, mark, mark_of, steps
 from saga_runtime.app import member_of
 from saga_runtime.decision import Call, DeadlinePassed
-from saga_runtime.facts import Fact, Setback
+from saga_runtime.facts import Driver, Fact, Setback
 from saga_runtime.protocol.owner import Owner
 from saga_runtime.protocol.plan import Plan
 from saga_runtime.protocol.route import Leg, Route, Routes
@@ -18,13 +18,14 @@ _STYLES = {
     "compensation": "fill:#fff3cd,stroke:#b7791f,color:#000",
     "pivot": "fill:#e5d9ff,stroke:#5b3cc4,stroke-width:3px,color:#000",
     "irreversible": "stroke-width:3px",
+    "command": "fill:#fff,stroke-dasharray:4,color:#000",
 }
 
 
 class Node(NamedTuple):
     service: str
     name: str
-    mark: str | None = None  # refusal, compensation, pivot or irreversible
+    mark: str | None = None  # a key of `_STYLES`
     notes: tuple[str, ...] = ()
     outside_cause: str | None = None  # set if it is no fact, but a request or a deadline
 
@@ -35,9 +36,11 @@ class Node(NamedTuple):
 Edge = tuple[Node, Node]
 
 
-def graph(plan: Plan, participants: Books = ()) -> dict[Edge, bool]:
+def graph(
+    plan: Plan, participants: Books = (), driver: Driver = "choreography"
+) -> dict[Edge, bool]:
     """Each (cause, effect) of the latest version, and whether it is on the happy path."""
-    paths = [_Paths(route) for route in Routes(plan).every() if route.plan is plan]
+    paths = [_Paths(route) for route in Routes(plan).every(driver) if route.plan is plan]
     edges = {edge: True for each in paths for edge in each.success()}
     for edge in (edge for each in paths for edge in (*each.refusals(), *each.cancellation())):
         edges.setdefault(edge, False)
@@ -45,12 +48,20 @@ def graph(plan: Plan, participants: Books = ()) -> dict[Edge, bool]:
     return edges | dict.fromkeys(_of_participants(plan, participants, drawn), False)
 
 
-def mermaid(plans: Sequence[Plan], participants: Books = ()) -> str:
-    edges = {edge: happy for plan in plans for edge, happy in graph(plan, participants).items()}
+def mermaid(
+    plans: Sequence[Plan], participants: Books = (), driver: Driver = "choreography"
+) -> str:
+    edges = {
+        edge: happy for plan in plans for edge, happy in graph(plan, participants, driver).items()
+    }
     nodes = dict.fromkeys(node for edge in edges for node in edge)
     lines = ["flowchart TD", *map(_declaration, nodes)]
     lines += [f"{cause} {'==>' if happy else '-.->'} {to}" for (cause, to), happy in edges.items()]
-    lines += [f"classDef {name} {style}" for name, style in _STYLES.items()]
+    lines += [
+        f"classDef {name} {style}"
+        for name, style in _STYLES.items()
+        if name != "command" or driver == "orchestration"
+    ]
     return "\n  ".join(lines)
 
 
@@ -68,21 +79,22 @@ class _Paths:
     def success(self) -> Iterator[Edge]:
         yield self.start, self.opening
         for leg in self.before_verdict:
-            yield from product(self._triggers(leg), [self._done(leg)])
+            yield from self._starting(leg, self._done(leg))
         yield from product(map(self._done, self.route.deciding), [self.confirmed])
         for leg in (leg for leg in self.route.legs if leg.is_after_pivot):
-            yield from product(self._triggers(leg), [self._done(leg)])
+            yield from self._starting(leg, self._done(leg))
 
     def refusals(self) -> Iterator[Edge]:
         """A refusal undoes the steps beside it, and then each earlier stage in turn."""
         by_service = (leg for legs in self.route.legs_of.values() for leg in legs)
         for leg in (leg for leg in by_service if not leg.is_after_pivot):
             causes = [Node(leg.step.service, leg.step.refused.__name__, "refusal")]
-            yield from product(self._triggers(leg), causes)
+            yield from self._starting(leg, causes[0])
             for stage in reversed(self.route.stages[: leg.stage + 1]):
-                if undos := _undos(each for each in stage if each is not leg):
-                    yield from product(causes, undos)
-                    causes = undos
+                undos = _undos(each for each in stage if each is not leg)
+                for each, undo in undos.items():
+                    yield from self._leading(causes, each.undo_command, undo)
+                causes = [*undos.values()] or causes
             yield from product(causes, [self.cancelled])
 
     def cancellation(self) -> Iterator[Edge]:
@@ -95,12 +107,21 @@ class _Paths:
         yield self.cancel, first
         replaced = {leg.step.replaces for leg in self.before_verdict}
         standing = (leg for leg in self.before_verdict if leg.step.undone not in replaced)
-        yield from product([self.cancelled], _undos(standing))
+        yield from product([self.cancelled], _undos(standing).values())
         yield self.deadline, first
 
-    def _triggers(self, leg: Leg) -> list[Node]:
+    def _starting(self, leg: Leg, outcome: Node) -> Iterator[Edge]:
         known = (self.opening, self.confirmed, *map(self._done, self.route.legs))
-        return [node for node in known if node.name in (kind.__name__ for kind in leg.triggers)]
+        names = [kind.__name__ for kind in self.route.forerunners(leg)]
+        return self._leading([node for node in known if node.name in names], leg.command, outcome)
+
+    def _leading(self, causes: list[Node], command: type[Fact] | None, to: Node) -> Iterator[Edge]:
+        """Under orchestration, by way of the command."""
+        if self.route.is_orchestrated and command:
+            sent = Node(self.plan.name, command.__name__, "command")
+            yield from product(causes, [sent])
+            causes = [sent]
+        yield from product(causes, [to])
 
     def _done(self, leg: Leg) -> Node:
         step = leg.step
@@ -108,9 +129,12 @@ class _Paths:
         return Node(step.service, step.name, mark_of(step, self.plan), notes)
 
 
-def _undos(legs: Iterable[Leg]) -> list[Node]:
-    steps = (leg.step for leg in legs)
-    return [Node(s.service, s.undone.__name__, "compensation") for s in steps if s.undone]
+def _undos(legs: Iterable[Leg]) -> dict[Leg, Node]:
+    return {
+        leg: Node(leg.step.service, leg.step.undone.__name__, "compensation")
+        for leg in legs
+        if leg.step.undone
+    }
 
 
 def _outside_causes(plan: Plan) -> list[Node]:
@@ -158,7 +182,7 @@ def _of_participants(plan: Plan, participants: Books, drawn: dict[str, Node]) ->
 def _declaration(node: Node) -> str:
     if node.outside_cause:
         return f'{node}(["{node.outside_cause}"])'
-    role = (node.mark,) if node.mark in ("pivot", "irreversible") else ()
+    role = (node.mark,) if node.mark in ("pivot", "irreversible", "command") else ()
     caption = " · ".join((node.service, *role, *node.notes))
     name = f"↩ {node.name}" if node.mark == "compensation" else node.name
     style = f":::{node.mark}" if node.mark else ""

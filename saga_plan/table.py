@@ -1,6 +1,6 @@
 """A plan as a table of its steps, and hand-written participants as a table of their rules."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from typing import Any
 
@@ -10,7 +10,7 @@ from rich.text import Text
 from saga_plan.declared import Books, mark, mark_of, steps
 from saga_runtime.app import App
 from saga_runtime.decision import Call, DeadlinePassed
-from saga_runtime.facts import Fact
+from saga_runtime.facts import Driver, Fact
 from saga_runtime.protocol.handlers import Kind
 from saga_runtime.protocol.plan import Plan
 from saga_runtime.protocol.position import Positions
@@ -27,17 +27,21 @@ _LEGEND = "   ".join(f"{symbol}{name}" for name, (symbol, _) in _MARKS.items())
 _KINDS = {Kind.CALL: "provider call", Kind.SQL: "SQL", Kind.PLAIN: "plain function"}
 
 
-def plan_table(app: App, plan: Plan) -> Table:
+def plan_table(app: App, plan: Plan, driver: Driver = "choreography") -> Table:
     """Steps that share a number run side by side."""
     title = f"{plan.name}, version {plan.version}"
     if plan.earlier:
         title += f" (also runs {', '.join(str(each.version) for each in plan.earlier)})"
+    if is_orchestrated := driver == "orchestration":
+        title += f", orchestrated by {plan.name}"
     table = Table("", "service", "does", "publishes", "undo", "notes", title=title, caption=_LEGEND)
     for column in table.columns:
         column.overflow = "fold"  # a narrow terminal must not cut a name short
     table.add_row("", plan.name, "starts", plan.opening.__name__, "", _deadline(plan))
     deciding = plan.pivot or plan.steps[-1]
     for number, stage in enumerate(plan.stages, start=1):
+        if is_orchestrated:
+            table.add_row(str(number), plan.name, "commands", *_commands(plan, stage), style="dim")
         for step in stage:
             table.add_row(
                 str(number),
@@ -60,6 +64,11 @@ def rules_table(books: Books) -> Table:
             table.add_row(step.service, step.rule, triggers, effects)
         table.add_section()
     return table
+
+
+def _commands(plan: Plan, stage: Sequence[Step]) -> Iterator[str]:
+    for command_for in (plan.command_for, plan.undo_command_for):
+        yield "\n".join(kind.__name__ for step in stage if (kind := command_for(step)))
 
 
 def _performer(app: App, plan: Plan, step: Step, kind: type[Fact]) -> str:

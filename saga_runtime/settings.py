@@ -10,6 +10,7 @@ from dotenv import dotenv_values
 from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationError, field_validator
 
 from saga_runtime.errors import UserError
+from saga_runtime.facts import Driver
 
 if TYPE_CHECKING:
     from saga_runtime.app import App
@@ -71,6 +72,10 @@ class Settings(BaseModel):
                 for fault in error.errors()
             ]
             raise UserError("\n".join(faults)) from None
+
+
+class DriverSettings(Settings):
+    driver: Driver = "choreography"  # for new sagas: each ends under the one that it began with
 
 
 class DatabaseSettings(Settings):

@@ -4,6 +4,7 @@ from typing import Any, NotRequired
 
 from typing_extensions import TypedDict
 
+from saga_runtime.protocol.history import LoggedStep
 from saga_runtime.protocol.rows import Saga, Status
 
 
@@ -15,6 +16,7 @@ class SagaView(TypedDict):
     reason: str | None
     compensations_run: list[str]
     facts: NotRequired[dict[str, dict[str, Any]]]  # by name, with secrets masked; not in a list
+    steps: NotRequired[list[LoggedStep]]  # under orchestration, oldest first; not in a list
     overdue: NotRequired[bool]  # past its deadline, which waits for the service to catch up
 
 

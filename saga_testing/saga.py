@@ -4,10 +4,11 @@ import heapq
 from collections import Counter, defaultdict, deque
 from collections.abc import Mapping
 from itertools import count
+from math import inf
 from typing import Any, NamedTuple, cast, overload
 
 from saga_runtime.decision import Call, DeadlinePassed, Refusal
-from saga_runtime.facts import Fact
+from saga_runtime.facts import Driver, Fact
 from saga_runtime.protocol.handlers import NotYet
 from saga_runtime.protocol.owner import Owner
 from saga_runtime.protocol.plan import Plan
@@ -46,13 +47,18 @@ class Saga:
     """
 
     def __init__(
-        self, *parts: Plan | Rulebook[Any], stock: Mapping[str, int] | None = None
+        self,
+        *parts: Plan | Rulebook[Any],
+        stock: Mapping[str, int] | None = None,
+        driver: Driver = "choreography",
     ) -> None:
         plans = [part for part in parts if isinstance(part, Plan)] or [default_plan()]
         if len(plans) > 1:
             raise TypeError("a Saga runs one plan")
         self.plan = plan = plans[0]
+        self.driver = driver  # for the sagas that start from now on
         self.now_s = 0.0
+        self._started_at_s: dict[str, float] = {}
         self.log: list[Happening] = []
         app = app_of(plan)
         self._members = [app.member(plan, service) for service in plan.services]
@@ -88,7 +94,12 @@ class Saga:
             name = self.plan.opening.__name__
             raise TypeError(f"{self.plan.name} starts with {name}: give an instance, {name}(...)")
         opening, owner = with_id(order), cast(Owner[Any], self._members[0])
-        self.ask(self.plan.name, opening.saga_id, owner.start_request(opening, fingerprint=""))
+        self._started_at_s.setdefault(opening.saga_id, self.now_s)
+        self.ask(
+            self.plan.name,
+            opening.saga_id,
+            owner.start_request(opening, fingerprint="", driver=self.driver),
+        )
         return self.row(opening.saga_id)
 
     def cancel(self, order_id: str = "A") -> Any:
@@ -195,7 +206,8 @@ class Saga:
             elif not isinstance(message, _Due):
                 self._turn(service, saga_id, message)
             elif key in self._world.deadlines and self._latest_timers[key] == message.timer:
-                self._turn(service, saga_id, DeadlinePassed())
+                age_s = self.now_s - self._started_at_s.get(saga_id, -inf)
+                self._turn(service, saga_id, DeadlinePassed(age_s))
         raise AssertionError("the services keep each other busy for ever")
 
     def _turn(self, service: str, saga_id: str, message: object) -> None:

@@ -4,18 +4,17 @@ import asyncio
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
-from pydantic import BaseModel, Field, model_validator
+from pydantic import BaseModel, Field
 
 from checkout import checkout
 from checkout.client import CheckoutClient
 from checkout.testing import EXAMPLE_ADDRESS
 from saga_lab.scenarios.actions import Step
-from saga_lab.scenarios.expectations import Expectation
+from saga_lab.scenarios.expectations import Expectation, ExpectOutcome
 from saga_lab.scenarios.stage import Stage, WrongOutcomeError
 from saga_ops.client import Json
-from saga_ops.trace.story import trace_order
 from saga_runtime.protocol.steps import snake_case
 
 
@@ -64,49 +63,36 @@ class CancelOrder(Step):
         await CheckoutClient.over(stage.client).cancel(stage.own(self.order_id))
 
 
-class ExpectOrder(Expectation):
-    """TOML has no null, so "none" stands for it."""
-
+class ExpectOrder(ExpectOutcome):
     do: Literal["expect"]
     order_id: str
     status: str = ""
-    saga: str = ""
     amount_minor: int = 0
-    failed_step: str = ""
-    reason: str = ""
-    compensations_run: list[str] = Field(default_factory=list)
     reservation: str = ""
     payment: str = ""
     shipment: str = ""
-    events: list[str] = Field(default_factory=list)  # in any order, duplicates included
     charges: int = 0  # by the sandbox gateway's own ledger
 
     @property
     def needs_own_stack(self) -> bool:
         return "charges" in self.expected
 
-    @model_validator(mode="after")
-    def _sort_events(self) -> Self:
-        self.events.sort()
-        return self
-
     async def observe(self, stage: Stage) -> Mapping[str, object]:
         order_id, client = stage.own(self.order_id), CheckoutClient.over(stage.client)
-        order = await client.order(order_id)
-        seen = {name: "none" if value is None else value for name, value in order.items()}
-        seen["is_final"] = order["saga"] != "RUNNING" and "events" not in self.expected
         parts = {
             "reservation": client.reservations,
             "payment": client.payments,
             "shipment": client.shipments,
         }
-        for name in parts.keys() & self.expected:  # the others' services may be stopped
+        seen: Json = {}
+        # Only those services are asked that have to be, as the others may be stopped.
+        if checkout.name not in stage.stopped or self.expected.keys() - {*parts, "charges"}:
+            seen = await self.outcome_of(stage, order_id, await client.order(order_id))
+        for name in parts.keys() & self.expected:
             seen[name] = _status(await parts[name](order_id))
         if "charges" in self.expected:
             entries = Path(stage.env["SAGA_SANDBOX_LEDGER"]).iterdir()
             seen["charges"] = [entry.read_text("utf-8") for entry in entries].count(order_id)
-        if "events" in self.expected:
-            seen["events"] = sorted(e.type for e in (await trace_order(stage.env, order_id)).events)
         return self._without_inserted_steps(stage, seen)
 
     def _without_inserted_steps(self, stage: Stage, seen: Json) -> Json:

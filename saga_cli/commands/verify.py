@@ -5,9 +5,10 @@ from typing import Annotated, Any
 
 import typer
 
-from saga_cli.arguments import Participants, app_with
+from saga_cli.arguments import ChosenDriver, Participants, app_with, driver_or_setting
 from saga_cli.console import console
 from saga_plan.verify import verdict
+from saga_runtime.facts import Driver
 from saga_runtime.protocol.plan import Plan
 from saga_runtime.rulebook import Rulebook
 
@@ -20,15 +21,18 @@ Effort = Annotated[
 
 
 @app.command()
-def verify(participants: Participants = None, effort: Effort = 1) -> None:
+def verify(
+    participants: Participants = None, effort: Effort = 1, driver: ChosenDriver = None
+) -> None:
     """Explore the ways that a saga can go, and check the guarantees in each state."""
     (loaded, packages), out = app_with(participants), console()
     guests = [package.rules for package in packages]
+    driver = driver_or_setting(driver)
     gc.disable()  # every state is kept, so there is nothing to collect
     for plan in loaded.plans:
         started_at = time.monotonic()
         own = [book for book in guests if _listens(book, plan) or not _is_known(book, loaded.plans)]
-        result = verdict.verify(plan, *own, app=loaded, effort=effort)
+        result = verdict.verify(plan, *own, app=loaded, effort=effort, driver=driver)
         for flaw in result.flaws:
             out.print(f"✗ {flaw}", style="bold red", soft_wrap=True)
         if result.breach:
@@ -37,7 +41,9 @@ def verify(participants: Participants = None, effort: Effort = 1) -> None:
             out.print(result.breach.as_table())
         if not result.ok:
             raise typer.Exit(1)
-        out.print(*_explored(result, time.monotonic() - started_at), sep="\n", soft_wrap=True)
+        out.print(
+            *_explored(result, driver, time.monotonic() - started_at), sep="\n", soft_wrap=True
+        )
         names = ", ".join([*plan.services, *(book.service for book in own)])
         out.print(f"✓ The guarantees hold for {names}, within these bounds.", style="bold green")
         gc.collect()
@@ -51,13 +57,13 @@ def _is_known(book: Rulebook[Any], plans: tuple[Plan, ...]) -> bool:
     return any(_listens(book, plan) for plan in plans)
 
 
-def _explored(result: verdict.Result, took_s: float) -> list[str]:
+def _explored(result: verdict.Result, driver: Driver, took_s: float) -> list[str]:
     samples = f"{len(result.depths)} sample {result.noun}{'s' * (len(result.depths) > 1)}"
     contested = f", and {result.contested_states:,} of {result.contested}"
     depths = (f"{depth} ({count})" for depth, count in Counter(result.depths).items())
     lines = [
         f"{result.states:,} states of {samples}{contested * bool(result.contested_states)},"
-        f" in {took_s:.1f} s.",
+        f" under {driver}, in {took_s:.1f} s.",
         f"Bounds: {verdict.BOUNDS}",
         f"Depth, with the number of samples: {'; '.join(depths)}."
         + " Raise --effort for more." * result.is_cut_short,

@@ -10,6 +10,7 @@ from saga_lab.routes import SagaAt
 from saga_lab.scenarios.stage import Stage, WrongOutcomeError, eventually
 from saga_ops.client import Problem
 from saga_ops.trace.log import Span, find_records
+from saga_runtime.facts import Driver
 from saga_runtime.kafka.clients import Kafka
 from saga_runtime.protocol.samples import sample_of
 
@@ -124,6 +125,20 @@ class StartService(Step):
 
     async def play(self, stage: Stage) -> None:
         await stage.restart(self.service)
+
+
+class SwitchDriver(Step):
+    """Restarts each plan's own service with another `SAGA_DRIVER`, until the scenario ends."""
+
+    do: Literal["switch"]
+    driver: Driver
+
+    @property
+    def needs_own_stack(self) -> bool:
+        return True
+
+    async def play(self, stage: Stage) -> None:
+        await stage.switch_driver(self.driver)
 
 
 class Republish(Step):

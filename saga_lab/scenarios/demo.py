@@ -15,12 +15,13 @@ from saga_ops.audit.report import run_audit
 from saga_ops.audit.summary import summary
 from saga_ops.client import Client
 from saga_runtime.app import App
+from saga_runtime.facts import Driver
 
 
-async def run_demo(app: App, scenarios: Sequence[Scenario], out: Console) -> bool:
+async def run_demo(app: App, scenarios: Sequence[Scenario], driver: Driver, out: Console) -> bool:
     """Returns whether every outcome was right, and the audit clean."""
     with TemporaryDirectory(prefix="saga-demo-") as folder:
-        settings = {"SAGA_APP": app.module}
+        settings = {"SAGA_APP": app.module, "SAGA_DRIVER": driver}
         for package in scenario_packages(app):
             if demo_settings := getattr(package, "demo_settings", None):
                 settings |= demo_settings(Path(folder))

@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 
 from saga_lab.scenarios.actions import Step
 from saga_lab.scenarios.stage import Stage, eventually
+from saga_ops.client import Json
 from saga_ops.trace.story import trace_order
 
 
@@ -32,37 +33,48 @@ class Expectation(Step):
         raise NotImplementedError
 
 
-class ExpectSaga(Expectation):
-    """TOML has no null, so "none" stands for it."""
+class ExpectOutcome(Expectation):
+    """What can be expected of a saga of any plan. TOML has no null, so "none" stands for it."""
 
-    do: Literal["expect"]
-    saga_id: str
     saga: str = ""
     failed_step: str = ""
     reason: str = ""
     compensations_run: list[str] = Field(default_factory=list)
-    facts: dict[str, dict[str, Any]] = Field(
-        default_factory=dict
-    )  # each, with at least these fields
-    events: list[str] = Field(default_factory=list)  # in any order, duplicates included
+    # In any order, duplicates included. A list that names no command suits either driver.
+    events: list[str] = Field(default_factory=list)
+    steps: list[str] = Field(default_factory=list)  # in the orchestrator's log, among others
 
     @model_validator(mode="after")
     def _sort_events(self) -> Self:
         self.events.sort()
         return self
 
-    async def observe(self, stage: Stage) -> Mapping[str, object]:
-        saga_id = stage.own(self.saga_id)
-        saga = await stage.saga(self.saga_id).get(stage.client)
+    async def outcome_of(self, stage: Stage, saga_id: str, saga: Json) -> Json:
         seen = {name: "none" if value is None else value for name, value in saga.items()}
         seen["is_final"] = saga["saga"] != "RUNNING" and "events" not in self.expected
+        logged = (f"{entry['step']} {entry['status']}" for entry in saga.get("steps", ()))
+        seen["steps"] = [entry for entry in logged if entry in self.steps]
+        if "events" in self.expected:
+            events = (await trace_order(stage.env, saga_id)).events
+            commands = {event.type for event in events if event.mark == "command"}
+            ignored = commands if commands.isdisjoint(self.events) else ()
+            seen["events"] = sorted(event.type for event in events if event.type not in ignored)
+        return seen
+
+
+class ExpectSaga(ExpectOutcome):
+    do: Literal["expect"]
+    saga_id: str
+    facts: dict[str, dict[str, Any]] = Field(default_factory=dict)  # with at least these fields
+
+    async def observe(self, stage: Stage) -> Mapping[str, object]:
+        saga = await stage.saga(self.saga_id).get(stage.client)
+        seen = await self.outcome_of(stage, stage.own(self.saga_id), saga)
         seen["facts"] = {
             name: {field: fields[field] for field in self.facts[name] if field in fields}
             for name, fields in saga.get("facts", {}).items()
             if name in self.facts
         }
-        if "events" in self.expected:
-            seen["events"] = sorted(e.type for e in (await trace_order(stage.env, saga_id)).events)
         return seen
 
 

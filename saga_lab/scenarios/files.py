@@ -20,12 +20,23 @@ from saga_lab.scenarios.actions import (
     StartService,
     Step,
     Stop,
+    SwitchDriver,
 )
 from saga_lab.scenarios.expectations import ExpectEnd, ExpectSaga
 from saga_runtime.app import App, is_importable
 from saga_runtime.errors import UserError
 
-_STEPS = (StartSaga, Signal, Cancel, Stop, StartService, Republish, ExpectSaga, ExpectEnd)
+_STEPS = (
+    StartSaga,
+    Signal,
+    Cancel,
+    Stop,
+    StartService,
+    SwitchDriver,
+    Republish,
+    ExpectSaga,
+    ExpectEnd,
+)
 
 
 @dataclass(frozen=True)

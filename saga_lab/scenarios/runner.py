@@ -48,6 +48,7 @@ async def play(scenario: Scenario, stage: Stage) -> str | None:
     finally:
         for service in list(stage.stopped):
             await stage.restart(service)
+        await stage.switch_driver(None)
 
 
 async def play_all(scenarios: Sequence[Scenario], stage: Stage, out: Console) -> bool:

@@ -11,7 +11,8 @@ from saga_lab.stack import Fleet, ServiceProcess
 from saga_ops.client import Client
 from saga_runtime import Plan
 from saga_runtime.app import App, load_app
-from saga_runtime.settings import Environment
+from saga_runtime.facts import Driver
+from saga_runtime.settings import DriverSettings, Environment
 
 _POLL_S = 0.02
 
@@ -54,6 +55,16 @@ class Stage:
 
     def own(self, name: str) -> str:
         return name + self.suffix
+
+    async def switch_driver(self, driver: Driver | None) -> None:
+        """With None, back to the stack's own."""
+        wanted = driver or DriverSettings.read(self.env).driver
+        for plan in self.app.plans if self.fleet else ():
+            assert self.fleet
+            for replica in self.fleet.running(plan.name):
+                if DriverSettings.read(replica.env).driver != wanted:
+                    await replica.stop()
+                    await self.fleet.run(*replica.ports, env={"SAGA_DRIVER": wanted})
 
     async def restart(self, service: str) -> None:
         await asyncio.gather(*(process.start() for process in self.stopped.pop(service, [])))

@@ -12,13 +12,14 @@ from typing import NamedTuple
 
 from saga_ops.plans import STANDING, PlanView, Record
 from saga_runtime.postgres.database import Connection, Database
+from saga_runtime.postgres.tables import IS_OVERDUE
 from saga_runtime.settings import Environment
 
 _PAGE = 2000
 _TIMEOUT_S = 600
 _AFTER = "status, terms, status = 'CONFIRMED' AND unwinding IS NOT NULL AS is_abandoned"
 _BEFORE = f"""{_AFTER}, saga, awaiting,
-    deadline_at IS NOT NULL AS has_deadline, deadline_at <= now() AS is_overdue"""
+    deadline_at IS NOT NULL AS has_deadline, {IS_OVERDUE} AS is_overdue"""
 _BACKLOG = """
     SELECT (SELECT count(*) FROM outbox) AS unsent,
            (SELECT count(*) FROM outbox WHERE refusal IS NOT NULL) AS refused_by_kafka,

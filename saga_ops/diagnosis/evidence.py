@@ -131,7 +131,7 @@ async def gather_evidence(
     unreadable = {}
 
     async def read(service: str) -> None:
-        columns = [_COLUMNS, "saga" if service == view.name else None, hooks.columns.get(service)]
+        columns = [_COLUMNS, "saga, history" * (service == view.name), hooks.columns.get(service)]
         query = f"SELECT {', '.join(filter(None, columns))} FROM {view.tables[service].name}"
         try:
             rows = await databases.fetch(service, f"{query} WHERE order_id = ANY($1)", saga_ids)

@@ -116,8 +116,12 @@ def _why(service: str, evidence: Evidence, around: Surroundings) -> _Reason:
     if reason := _by_its_row(service, evidence, around.env):
         return reason
     if vitals and vitals.lag == 0:
-        healed = f"if an event was lost, the {view.noun}'s deadline heals that"
-        return _Reason("lag", f"it has read all there is; {healed}", _following(evidence))
+        is_orchestrated = evidence.route and evidence.route.is_orchestrated
+        cure = (
+            "it is asked for again" if is_orchestrated else f"the {view.noun}'s deadline heals that"
+        )
+        detail = f"it has read all there is; if an event was lost, {cure}"
+        return _Reason("lag", detail, _following(evidence))
     behind = f"its lag is {vitals.lag:,}" if vitals and vitals.lag else "it is behind"
     return _Reason("lag", around.kafka_trouble or behind, "saga status")
 

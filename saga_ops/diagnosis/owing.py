@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
+from saga_runtime.facts import Fact
 from saga_runtime.protocol.route import Leg, Route
 
 Labels = Collection[str]  # of facts: `SeatHeld`, or `payment.StepSkipped` if it is signed
@@ -27,7 +28,7 @@ def debts(route: Route, steps: Labels, gave_up: str | None = None) -> list[Debt]
     if request:
         return [Debt(route.plan.name, verdict, request)]
     if facts.confirmed.__name__ in steps:
-        return _next_steps([s for s in route.stages if s[0].is_after_pivot], steps)[::-1]
+        return _next_steps(route, [s for s in route.stages if s[0].is_after_pivot], steps)[::-1]
     return _before_the_verdict(route, steps)
 
 
@@ -47,7 +48,15 @@ def _before_the_verdict(route: Route, steps: Labels) -> list[Debt]:
         if closing := next(filter(None, (_closing(leg, steps) for leg in stage)), None):
             beside = [(leg, leg.name in steps) for leg in stage if not _closing(leg, steps)]
             due = beside or [(leg, True) for leg in (stages[number - 1] if number else [])]
-            owed = [Debt(leg.step.service, _taking_back(leg, done), closing) for leg, done in due]
+            owed = [
+                _once_commanded(
+                    route,
+                    leg.undo_command,
+                    steps,
+                    Debt(leg.step.service, _taking_back(leg, done), closing),
+                )
+                for leg, done in due
+            ]
             return owed or [Debt(plan.name, plan.facts.cancelled.__name__, closing)]
     if pivot and (skip := pivot.step.label_of(pivot.step.skipped)) in steps and pivot.is_final:
         return [Debt(plan.name, plan.facts.cancelled.__name__, skip)]
@@ -55,16 +64,29 @@ def _before_the_verdict(route: Route, steps: Labels) -> list[Debt]:
         request = plan.facts.cancel_requested.__name__
         return [Debt(pivot.step.service, pivot.step.skipped.__name__, request)]
     last = route.deciding[-1].name if route.deciding else plan.opening.__name__
-    return _next_steps(stages, steps) or [Debt(plan.name, plan.facts.confirmed.__name__, last)]
+    return _next_steps(route, stages, steps) or [
+        Debt(plan.name, plan.facts.confirmed.__name__, last)
+    ]
 
 
-def _next_steps(stages: list[list[Leg]], steps: Labels) -> list[Debt]:
+def _next_steps(route: Route, stages: list[list[Leg]], steps: Labels) -> list[Debt]:
     """It starts from the furthest step, as a database that is away leaves gaps before that."""
     begun = [n for n, stage in enumerate(stages) if any(leg.name in steps for leg in stage)]
     for stage in stages[max(begun, default=0) :]:
         if due := [leg for leg in stage if leg.name not in steps]:
-            return [Debt(leg.step.service, leg.name, leg.triggers[-1].__name__) for leg in due]
+            after = route.forerunners(due[0])[-1].__name__
+            owed = ((leg.command, Debt(leg.step.service, leg.name, after)) for leg in due)
+            return [_once_commanded(route, command, steps, debt) for command, debt in owed]
     return []
+
+
+def _once_commanded(route: Route, command: type[Fact] | None, steps: Labels, debt: Debt) -> Debt:
+    """Under orchestration a service owes nothing until the plan's own service has asked."""
+    if not (route.is_orchestrated and command):
+        return debt
+    if (name := command.__name__) in steps:
+        return debt._replace(after=name)
+    return Debt(route.plan.name, name, debt.after)
 
 
 def _closing(leg: Leg, steps: Labels) -> str | None:

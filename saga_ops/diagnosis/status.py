@@ -14,6 +14,7 @@ from saga_ops.diagnosis.vitals import Vitals, take_vitals
 from saga_ops.plans import PlanView, keyed_for, noun_in, views_in
 from saga_runtime.errors import OutageError
 from saga_runtime.postgres.backlog import BACKLOG
+from saga_runtime.postgres.tables import IS_OVERDUE
 from saga_runtime.protocol.plan import Plan
 from saga_runtime.settings import Environment, services_in
 
@@ -21,9 +22,9 @@ LATE_AFTER_S = 30
 MAX_EXPLAINED = 2000  # of each plan
 _LATE = f"""
     SELECT order_id, count(*) OVER () AS total FROM (
-        SELECT order_id, created_at, deadline_at FROM {{table}}
+        SELECT order_id, created_at, {IS_OVERDUE} AS is_overdue FROM {{table}}
         WHERE deadline_at IS NOT NULL AND NOT ({{awaits_a_signal}}) ORDER BY deadline_at) running
-    WHERE created_at <= now() - $1::float8 * interval '1 s' OR deadline_at <= now()
+    WHERE created_at <= now() - $1::float8 * interval '1 s' OR is_overdue
     ORDER BY created_at LIMIT {MAX_EXPLAINED}
 """
 
@@ -131,7 +132,7 @@ def _awaits_a_signal(plan: Plan) -> str:
     request = plan.facts.cancel_requested
     is_wanted = f"(status = 'CONFIRMED' OR NOT facts ? '{request.__name__}')" if request else "true"
     return f"""coalesce(({" OR ".join(places)}) AND {is_wanted} AND unwinding IS NULL
-        AND escalation IS NULL AND (status = 'CONFIRMED' OR deadline_at > now()), false)"""
+        AND escalation IS NULL AND (status = 'CONFIRMED' OR NOT {IS_OVERDUE}), false)"""
 
 
 def _holdups(view: PlanView, sagas: Iterable[Evidence], around: Surroundings) -> Iterator[Holdup]:

@@ -14,6 +14,7 @@ from saga_ops.trace.log import Located
 from saga_runtime import envelope
 from saga_runtime.facts import RUNTIME_FIELDS, Fact, Setback, Undo, Verdict
 from saga_runtime.masking import MASK, masked
+from saga_runtime.protocol.commands import Command
 
 _MAX_VALUE_LENGTH = 60
 _json_object = TypeAdapter(dict[str, Any]).validate_json
@@ -66,9 +67,11 @@ def masked_value(kind: type[Fact] | None, value: bytes | None) -> dict[str, Any]
 
 
 def mark_of(view: PlanView, event_type: str) -> str:
-    """One of "compensation", "refusal", "pivot" and "irreversible", or else empty."""
+    """One of "command", "compensation", "refusal", "pivot" and "irreversible", or else empty."""
     if (kind := view.kinds.get(event_type)) and issubclass(kind, Undo):
         return "compensation"
+    if kind and issubclass(kind, Command):
+        return "command"
     for version in view.plan.versions:
         for step in version.steps:
             if step.name == event_type and step is version.pivot:
@@ -93,6 +96,8 @@ def _key_facts(saga: Evidence, event_type: str, data: Mapping[str, Any] | None) 
 
 def _fields(view: PlanView, event_type: str, data: Mapping[str, Any]) -> Iterator[str]:
     kind, mark = view.kinds.get(event_type), mark_of(view, event_type)
+    if mark == "command":  # its name says it all
+        return
     gives_cause = kind and "unwinding" in data and (mark == "refusal" or issubclass(kind, Verdict))
     said = {*RUNTIME_FIELDS, f"{view.noun}_id", *(["reason"] if gives_cause else [])}
     if gives_cause:

@@ -1,10 +1,12 @@
 """A saga's events and its present state, as data."""
 
 import json
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
+from operator import not_
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -19,6 +21,7 @@ from saga_ops.trace.log import RECORDS_PAST_END, Found, Span, find_records
 from saga_runtime.errors import OutageError, UserError
 from saga_runtime.facts import Signed
 from saga_runtime.kafka.clients import Kafka
+from saga_runtime.protocol.history import LoggedStep, logged_steps
 from saga_runtime.settings import Environment
 from saga_runtime.values import is_saga_id, printable
 
@@ -35,11 +38,19 @@ class Trace(BaseModel):
     saga: str | None = None
     waiting: Waiting | None = None  # None once the saga has ended
     events: list[TracedEvent] = []
+    steps: list[LoggedStep] = Field(default=[], exclude_if=not_)  # under orchestration
     notes: list[str] = []
     plan: str = Field(exclude=True)
     noun: str = Field(exclude=True)
     version: int | None = Field(default=None, exclude=True)  # only if its plan has several
     addition: Addition = Field(default=Addition(), exclude=True)
+
+    def statuses_by_step(self) -> dict[tuple[str, str], list[str]]:
+        """The log of steps, by service and step."""
+        statuses = defaultdict[tuple[str, str], list[str]](list)
+        for entry in self.steps:
+            statuses[entry["service"], entry["step"]].append(entry["status"])
+        return statuses
 
     def as_json(self) -> dict[str, Any]:
         first = {"saga_id": self.saga_id, "status": self.status, "saga": self.saga}
@@ -115,6 +126,7 @@ async def _read(
     trace = Trace(saga_id=saga_id, plan=view.name, noun=view.noun, notes=notes)
     if row := evidence.own_row:
         trace.status, trace.saga = row["status"], row["saga"]
+        trace.steps = logged_steps(row["history"] or ())
     elif view.name not in unreadable:
         trace.notes.append(f"The {view.name} service has no such {view.noun}.")
     deployment = await _deployment(databases, [s for s in view.tables if s not in unreadable])

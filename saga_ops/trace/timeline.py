@@ -43,7 +43,8 @@ def timeline(trace: Trace, with_command: bool = True) -> RenderableType:
         latest = max(latest or event.time, event.time)
     notes = [Text(printable(note), "yellow") for note in trace.notes]
     command = [suggestion(trace.waiting.command)] if trace.waiting and with_command else []
-    return Group(title, *([table] if trace.events else []), *_explanation(trace), *command, *notes)
+    tables = [table] * bool(trace.events) + [_log_of_steps(trace)] * bool(trace.steps)
+    return Group(title, *tables, *_explanation(trace), *command, *notes)
 
 
 def suggestion(command: str) -> Text:
@@ -51,8 +52,15 @@ def suggestion(command: str) -> Text:
     return Text(f"  try    {printable(command, len(command))}", no_wrap=True, overflow="ignore")
 
 
+def _log_of_steps(trace: Trace) -> Table:
+    table = Table("service", "step", "the orchestrator's log", box=None, header_style="dim")
+    for names, statuses in trace.statuses_by_step().items():
+        table.add_row(*(Text(printable(cell)) for cell in (*names, " → ".join(statuses))))
+    return table
+
+
 def _style(event: TracedEvent) -> str:
-    if event.duplicate:
+    if event.duplicate or event.mark == "command":
         return "dim"
     if event.compensation:
         return "yellow"

@@ -41,6 +41,10 @@ COUNTERS = """
     ) WITH (fillfactor = 50);
 """
 
+# Of a saga's row. Under orchestration its timer also fires sooner, to ask for replies again.
+IS_OVERDUE = """(deadline_at <= now()
+    AND (history IS NULL OR created_at + timeout_s * interval '1 s' <= now()))"""
+
 SAGA_COUNTERS = Counters(
     read="SELECT name, total - held FROM saga_counters WHERE name = ANY({keys})",
     # Postgres checks the proposed row before it looks for a conflict, so for a counter that

@@ -43,18 +43,17 @@ class Coordinating(Member[R]):
         """`has_closed` is the service, if this reply says that it holds nothing more."""
         why = reply.unwinding if isinstance(reply, Setback) else turn.row.unwinding
         for leg in reversed(turn.route.legs) if turn.route.is_orchestrated else ():
-            step, row = leg.step, turn.row
+            step, is_done = leg.step, _has(turn.row, leg, "done")
             is_its_reply = reply.saga_label in map(step.label_of, leg.closings)
-            if not (_is_open(row, leg) and (is_its_reply or step.service == has_closed)):
+            if not (_is_open(turn.row, leg) and (is_its_reply or step.service == has_closed)):
                 continue
             is_given_up = leg.is_after_pivot and why and why.failed_step == step.service
-            if type(reply) is step.refused or (is_given_up and not _has(row, leg, "done")):
+            may_stand = leg.is_final and (is_done or leg.is_after_pivot)
+            if type(reply) is step.refused or (is_given_up and not is_done):
                 _log(turn, leg, "failed")
             elif why and _is_undone(leg, why):
                 _log(turn, leg, "compensated")
-            elif not (
-                (leg.is_final and leg.is_after_pivot) or (_has(row, leg, "done") and leg.is_final)
-            ):
+            elif not may_stand:
                 _log(turn, leg, "skipped")
 
     def _commands_sent(self, row: R) -> list[type[Fact]]:

@@ -90,6 +90,13 @@ class Route:
             for leg, kind in self._last_words(legs)
         }
 
+    def forerunners(self, leg: Leg) -> tuple[type[Fact], ...]:
+        """The facts that make it this step's turn."""
+        before = self.stages[leg.stage - 1] if leg.stage else []
+        if before and before[0].is_pivot:
+            return (self.plan.facts.confirmed,)
+        return tuple(each.step.fact for each in before) or (self.plan.opening,)
+
     def _leg(self, step: Step) -> Leg:
         plan = self.plan
         return Leg(
@@ -131,11 +138,7 @@ class Route:
             leg.called_off_by = (leg.undo_command.__name__, *earlier)
 
     def _link_to_neighbours(self, leg: Leg) -> None:
-        before = self.stages[leg.stage - 1] if leg.stage else []
-        if before and before[0].is_pivot:
-            leg.triggers = (self.plan.facts.confirmed,)
-        else:
-            leg.triggers = tuple(each.step.fact for each in before) or (self.plan.opening,)
+        leg.triggers = self.forerunners(leg)
         if leg.is_after_pivot:
             return
         siblings = [each.step for each in self.stages[leg.stage] if each is not leg]

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
 from typing import Any, Generic
 
 from fastapi import HTTPException, Request, Response
@@ -12,12 +13,13 @@ from saga_runtime.engine import inputs
 from saga_runtime.kafka.decoding import valid_traceparent
 from saga_runtime.participant import Participant
 from saga_runtime.postgres.paging import newest_first
+from saga_runtime.postgres.tables import IS_OVERDUE
 from saga_runtime.protocol.owner import Owner, R
 from saga_runtime.protocol.rows import ERASED, Cancel, Start, Status
 from saga_runtime.serving.admission import RECOUNT_S, Admission
 from saga_runtime.serving.endings import Endings, View
 from saga_runtime.serving.outcomes import Outcomes
-from saga_runtime.settings import Environment, Settings
+from saga_runtime.settings import DriverSettings, Environment
 
 MAX_WAIT_S = 60
 _WAIT = re.compile(r'(?:^|,)\s*wait\s*=\s*"?(\d{1,9}(?:\.\d+)?)', re.IGNORECASE)
@@ -33,14 +35,14 @@ PREFER = {
 }
 
 
-class DeskSettings(Settings):
+class DeskSettings(DriverSettings):
     max_backlog: int = Field(100_000, ge=1, le=10**9)
 
 
 class Desk(Generic[R, View]):
     """`view` is given a row, and whether it is past its deadline and still undecided.
 
-    The row may hold only its id, status, saga and unwinding, and the `columns` named here.
+    The row may hold only its id, status, saga, unwinding and history, and the `columns` named here.
     """
 
     def __init__(
@@ -55,20 +57,23 @@ class Desk(Generic[R, View]):
         self._database = service.database
         self._writer = service.writer_of(owner.plan)
         self._parse = TypeAdapter[R](owner.row_type).validate_json
-        self._find = f"SELECT {_summary(columns)} FROM {owner.table} WHERE order_id = ANY($1)"
+        summary = _summary({*columns, "history"})
+        self._find = f"SELECT {summary} FROM {owner.table} WHERE order_id = ANY($1)"
         self._endings = Endings(service.database, self.find, view)
-        max_backlog = DeskSettings.read(env).max_backlog
-        self.admission = Admission(service.database, owner.table, max_backlog)
+        settings = DeskSettings.read(env)
+        self._driver = settings.driver
+        self._admission = Admission(service.database, owner.table, settings.max_backlog)
         self._writer.on_commit += [
             self._endings.on_commit,
-            self.admission.on_commit,
+            self._admission.on_commit,
             Outcomes(service.metrics, service.name).on_commit,
         ]
         service.add_source(self._endings)
-        service.add_source(self.admission)
+        service.add_source(self._admission)
 
     async def start(self, saga_id: str, start: Start, request: Request) -> Response:
         traceparent = valid_traceparent(request.headers.get("traceparent"))
+        start = replace(start, has_room=self._admission.has_room, driver=self._driver)
 
         async def store() -> View:
             item = inputs.Request(saga_id, start, start.size_bytes, traceparent)
@@ -107,7 +112,7 @@ class Desk(Generic[R, View]):
     async def page(
         self, status: Status | None, after: str | None, limit: int
     ) -> tuple[list[View], str | None]:
-        """Newest first, and the `after` of the next page. Facts are left out: they may be large."""
+        """Newest first, and the `after` of the next page. Facts and steps are left out."""
         if after and not await self.find([after]):
             raise HTTPException(422, f"after: no such {self._noun}")
         sql = newest_first(self._table, _summary(set(self._columns) - {"facts"}))
@@ -131,7 +136,7 @@ class Desk(Generic[R, View]):
 def _summary(columns: Collection[str]) -> str:
     names = ("order_id", "status", "saga", "unwinding", *sorted(columns))
     pairs = ", ".join(f"'{name}', {name}" for name in names)
-    return f"json_build_object({pairs}), status = 'PENDING' AND deadline_at <= now()"
+    return f"json_build_object({pairs}), status = 'PENDING' AND {IS_OVERDUE}"
 
 
 def _wait_s(request: Request) -> float:

@@ -11,6 +11,7 @@ from pydantic import ValidationError
 
 from saga_runtime.facts import Fact
 from saga_runtime.participant import Participant
+from saga_runtime.protocol.history import logged_steps
 from saga_runtime.protocol.owner import Owner
 from saga_runtime.protocol.rows import SagaRow, Status
 from saga_runtime.serving.desk import PREFER, Desk
@@ -54,7 +55,7 @@ def add_saga_routes(env: Environment, service: Participant[Any], owner: Owner[Sa
         given = opening.model_dump(mode="json", exclude_unset=True, exclude_defaults=True)
         canonical = json.dumps(given, sort_keys=True).encode()
         fingerprint = sha256(canonical).hexdigest()[:32]
-        asked = owner.start_request(opening, fingerprint, len(canonical), desk.admission.has_room)
+        asked = owner.start_request(opening, fingerprint, len(canonical))
         return await desk.start(saga_id, asked, request)
 
     service.server.app = with_express_route(app, path, Guard(service.tokens, False), start)
@@ -91,6 +92,8 @@ def _view(owner: Owner[SagaRow], row: SagaRow, is_overdue: bool) -> SagaView:
     )
     if row.facts:
         shown["facts"] = {type(fact).__name__: fact.shown() for fact in _facts(owner, row)}
+    if row.history:
+        shown["steps"] = logged_steps(row.history)
     if is_overdue:
         shown["overdue"] = True
     return shown
