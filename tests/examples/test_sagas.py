@@ -6,9 +6,10 @@ from pathlib import Path
 import pytest
 
 from events import CourierBooked, OrderCreated, PaymentAuthorized, PaymentCaptured, PaymentVoided
-from examples import loyalty, payout, travel
+from examples import charge_first, loyalty, payout, travel
 from payment_svc.calls import CaptureRefused
 from saga_runtime import Refusal
+from saga_runtime.protocol.commands import Command
 from saga_testing import Saga, an_order
 from tests.support import system
 from tests.support.orders import body
@@ -73,6 +74,22 @@ def test_a_transfer_that_has_begun_outlives_a_cancellation():
     assert saga.cancel().saga == "RUNNING"
     saga.advance(5)
     assert (saga.row().saga, payout.FundsReleased in saga.events()) == ("COMPLETED", False)
+
+
+@pytest.mark.parametrize(
+    ("item", "ending", "facts"),
+    [
+        ("laptop", "COMPLETED", "Charged Reserved ShopConfirmed"),
+        ("yacht", "FAILED", "ChargedRefused ShopCancelled ReservedSkipped"),
+        ("discontinued-widget", "FAILED", "Charged ReservedRefused Refunded ShopCancelled"),
+    ],
+)
+def test_a_shop_that_charges_first_refunds_what_it_cannot_send(item, ending, facts):
+    saga = Saga(charge_first.shop, driver="orchestration")
+    order = charge_first.OrderPlaced(item=item, dollars=charge_first.PRICES[item])
+    assert saga.start(order).saga == ending
+    replies = [kind.__name__ for kind in saga.events()[1:] if not issubclass(kind, Command)]
+    assert replies == facts.split()
 
 
 def test_points_are_granted_in_the_middle_of_the_checkout():

@@ -19,8 +19,11 @@ _RENEWED_SINCE = f"SELECT FROM relay_lease WHERE expires_at - interval '{LEASE_S
 
 
 @asynccontextmanager
-async def on_the_stand_in(infra, folder):
-    async with StandIn() as providers, deployed(infra, folder, providers.env) as system:
+async def on_the_stand_in(infra, folder, driver="choreography"):
+    async with (
+        StandIn() as providers,
+        deployed(infra, folder, providers.env | {"SAGA_DRIVER": driver}) as system,
+    ):
         yield Checkout(system, providers)
 
 
@@ -51,7 +54,10 @@ async def held_back(checkout, order, service, event):
 
 
 async def bring_deadline_forward(checkout, order_ids, in_s=0):
-    sooner = """UPDATE orders SET deadline_at = now() + $2::float8 * interval '1 s'
+    # An orchestrated order times out by its age, as its timer also fires sooner.
+    sooner = """UPDATE orders SET deadline_at = now() + $2::float8 * interval '1 s',
+                    created_at = created_at
+                        - (history IS NOT NULL)::int * (timeout_s - $2) * interval '1 s'
                 WHERE order_id = ANY($1) AND status = 'PENDING'"""
     await checkout.system.sql("order", sooner, order_ids, in_s)
 

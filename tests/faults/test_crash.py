@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from checkout import SERVICES
+from checkout import checkout as plan
 from saga_lab.stack import ServiceProcess
 from tests.faults.saga_paths import (
     assert_each_path_had_one_effect,
@@ -23,6 +24,15 @@ CONSUMED = {
     " OrderCancelled",
     "shipping": "OrderCreated PaymentAuthorized OrderConfirmed PaymentCaptureFailed OrderCancelled",
 }
+CONSUMED_IF_ORCHESTRATED = {
+    "order": f"{CONSUMED['order']} StockReserved PaymentAuthorized CourierBooked"
+    " PaymentCaptureFailed",
+    "inventory": "OrderCreated DoStockReserved UndoStockReserved DoStockCommitted OrderCancelled",
+    "payment": "OrderCreated DoPaymentAuthorized UndoPaymentAuthorized DoPaymentCaptured"
+    " OrderCancelled",
+    "shipping": "OrderCreated DoCourierBooked UndoCourierBooked DoShipmentDispatched"
+    " OrderCancelled",
+}
 OTHER_INPUTS = {
     "order": "Place Cancel DeadlinePassed",
     "payment": "AuthorizationPending Authorized Declined Captured CaptureRefused Undone",
@@ -36,13 +46,23 @@ PUBLISHED = {
     " PaymentVoided PaymentRefunded StepSkipped",
     "shipping": "CourierBooked CourierUnavailable CourierReleased ShipmentDispatched StepSkipped",
 }
+COMMANDS = {"order": " ".join(kind.__name__ for kind in plan.command_types())}
+
+
+def steps_at(consumed, *published):
+    return {
+        "before commit": (consumed, OTHER_INPUTS),
+        "after commit": (consumed, OTHER_INPUTS),
+        "before the call": (CALLS,),
+        "after the call": (CALLS,),
+        "after publishing": published,
+        "before the offset commit": (consumed,),
+    }
+
+
 STEPS_AT = {
-    "before commit": (CONSUMED, OTHER_INPUTS),
-    "after commit": (CONSUMED, OTHER_INPUTS),
-    "before the call": (CALLS,),
-    "after the call": (CALLS,),
-    "after publishing": (PUBLISHED,),
-    "before the offset commit": (CONSUMED,),
+    "choreography": steps_at(CONSUMED, PUBLISHED),
+    "orchestration": steps_at(CONSUMED_IF_ORCHESTRATED, PUBLISHED, COMMANDS),
 }
 
 
@@ -55,7 +75,8 @@ class Crashing(ServiceProcess):
         self._kills_file.touch()
         launcher = [sys.executable, "-m", "tests.faults.crash_launcher"]
         self._command = [*launcher, boundary, self._kills_file, "run", service]
-        self._steps = " ".join(table.get(service, "") for table in STEPS_AT[boundary]).split()
+        tables = STEPS_AT[fleet.env["SAGA_DRIVER"]][boundary]
+        self._steps = " ".join(table.get(service, "") for table in tables).split()
         fleet.processes.append(self)
 
     @property
@@ -69,9 +90,9 @@ class Crashing(ServiceProcess):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("boundary", STEPS_AT)
-async def test_every_saga_settles_with_one_effect_when_killed(infra, tmp_path, boundary):
-    async with on_the_stand_in(infra, tmp_path) as checkout:
+@pytest.mark.parametrize(("driver", "boundary"), [(d, b) for d in STEPS_AT for b in STEPS_AT[d]])
+async def test_every_saga_settles_with_one_effect_when_killed(infra, tmp_path, driver, boundary):
+    async with on_the_stand_in(infra, tmp_path, driver) as checkout:
         system = checkout.system
         processes = {name: Crashing(system.fleet, name, boundary) for name in SERVICES}
         await asyncio.gather(*(process.start() for process in processes.values()))

@@ -7,6 +7,7 @@ import pytest
 from saga_plan.verify.verdict import verify
 from saga_runtime import Fact, Plan, PlanError, Step
 from saga_runtime.app import app_in
+from saga_runtime.facts import DRIVERS
 from tests.plan.generated import (
     EVERY_CONSTRUCT,
     WIDEST,
@@ -18,14 +19,18 @@ from tests.plan.generated import (
 )
 
 
-def assert_sound(plan, effort):
-    result = verify(plan, effort=effort)
-    assert (result.flaws, result.breach and result.breach.what) == ([], None)
-    assert result.states
+@pytest.fixture(params=DRIVERS)
+def assert_sound(request):
+    def check(plan, effort):
+        result = verify(plan, effort=effort, driver=request.param)
+        assert (result.flaws, result.breach and result.breach.what) == ([], None)
+        assert result.states
+
+    return check
 
 
 @pytest.mark.parametrize("text", EVERY_CONSTRUCT)
-def test_each_construct(text):
+def test_each_construct(assert_sound, text):
     assert_sound(plan_of(text), effort=0.01)
 
 
@@ -52,26 +57,26 @@ def test_a_handler_keeps_its_kind_from_version_to_version():
         "a final step to undo past",
     ],
 )
-def test_a_rare_combination(text):
+def test_a_rare_combination(assert_sound, text):
     assert_sound(plan_of(text), effort=0)
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_a_small_plan(seed):
+def test_a_small_plan(assert_sound, seed):
     assert_sound(plan_of(random_text(seed, most_steps=3)), effort=0.02)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("text", [*(random_text(seed, most_steps=6) for seed in range(12)), WIDEST])
-def test_a_large_plan(text):
+def test_a_large_plan(assert_sound, text):
     started_s = time.process_time()
     assert_sound(plan_of(text), effort=1)
     assert time.process_time() - started_s < 60
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["travel", "payout", "loyalty"])
-def test_an_example(name):
+@pytest.mark.parametrize("name", ["travel", "payout", "loyalty", "charge_first"])
+def test_an_example(assert_sound, name):
     assert_sound(app_in(f"examples.{name}").plans[0], effort=1)
 
 
@@ -83,7 +88,7 @@ def check() -> Checked:
 
 
 @pytest.mark.slow
-def test_the_checkout_with_a_step_after_its_last():
+def test_the_checkout_with_a_step_after_its_last(assert_sound):
     assert_sound(checkout_with_a_last_step(), effort=0)
 
 

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from events import OrderCancelled, OrderConfirmed
 from saga_runtime.envelope import event_id
+from saga_runtime.facts import DRIVERS
 from saga_runtime.resolutions import Abandon
 from tests.support.orders import body, created
 from tests.support.simulation import Simulation
@@ -19,7 +20,7 @@ def disturb(world, rng):
     if roll < 0.02:
         world.cancel(rng.choice(ORDERS))
     elif roll < 0.05 and world.deadlines:
-        world.expire(*rng.choice(list(world.deadlines)))
+        world.expire(*rng.choice(list(world.deadlines)), age_s=rng.choice([10, 10**6]))
     elif roll < 0.15:
         world.resolve("shipping", rng.choice(ORDERS), Abandon())
     elif roll < 0.4 and (calls := world.open_calls()):
@@ -50,12 +51,12 @@ def assert_ended_well(world, order_id):
         assert "BuyLabel" not in did
 
 
-@settings(max_examples=600)
+@settings(max_examples=800)
 @given(seed=st.integers(0, 2**32), turns=st.integers(0, 250))
 def test_every_saga_ends_and_keeps_the_guarantees(seed, turns):
     world, rng = Simulation({"SKU": 2}), random.Random(seed)
     for order_id in ORDERS:
-        world.place(created(body("SKU", order_id=order_id)))
+        world.place(created(body("SKU", order_id=order_id)), rng.choice(DRIVERS))
     for _ in range(turns):
         disturb(world, rng)
         assert 0 <= world.reserved["SKU"] <= world.on_hand["SKU"]
@@ -71,7 +72,9 @@ def test_every_saga_ends_and_keeps_the_guarantees(seed, turns):
         assert not any(world.state(service, order_id).escalation for service in world.rows)
     sold = sum(world.state("order", order_id).saga == "COMPLETED" for order_id in ORDERS)
     assert (world.on_hand["SKU"], world.reserved["SKU"]) == (2 - sold, 0)
-    ids = [event_id(event.saga_id, event.step) for event in world.log]
+    # A repeated command and a repeated verdict may draw the very same answer.
+    log = [e for n, e in enumerate(world.log) if not (e.saga_terms and e in world.log[:n])]
+    ids = [event_id(event.saga_id, event.step) for event in log]
     assert len(ids) == len(set(ids)), "a reader's step log would drop the second"
 
     before = world.snapshot()

@@ -53,8 +53,16 @@ def test_a_step_that_the_app_cannot_play_is_refused(tmp_path, step, message):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("example", "passed"), [("payout", 3), ("loyalty", 10)])
-async def test_the_demo_plays_an_apps_own_files(example, passed):
-    done = await saga("--app", f"examples.{example}", "demo", env={}, timeout_s=300)
+@pytest.mark.parametrize(
+    ("app", "driver", "passed"),
+    [
+        ("checkout", "orchestration", 11),
+        ("examples.payout", "choreography", 3),
+        ("examples.payout", "orchestration", 3),
+        ("examples.loyalty", "choreography", 11),
+    ],
+)
+async def test_the_demo_plays_an_apps_own_files(app, driver, passed):
+    done = await saga("--app", app, "demo", env={"SAGA_DRIVER": driver}, timeout_s=300)
     assert done.code == 0, done.out + done.err
     assert f"{passed} passed, 0 failed" in done.out

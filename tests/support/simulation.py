@@ -30,14 +30,14 @@ class Simulation(Simulator):
     def state(self, service, order_id):
         return self.row(service, order_id).state
 
-    def place(self, created):
-        self.apply("order", created.order_id, Place(created, "fingerprint"))
+    def place(self, created, driver="choreography"):
+        self.apply("order", created.order_id, Place(created, "fingerprint", driver=driver))
 
     def cancel(self, order_id):
         self.apply("order", order_id, Cancel())
 
-    def expire(self, service, order_id):
-        self.apply(service, order_id, DeadlinePassed())
+    def expire(self, service, order_id, age_s=float("inf")):
+        self.apply(service, order_id, DeadlinePassed(age_s))
 
     def deliver(self, service, event):
         self.delivered.append((service, event))

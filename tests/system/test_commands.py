@@ -27,7 +27,7 @@ async def test_the_demo_passes_every_scenario_and_fails_on_a_wrong_outcome(tmp_p
     (wrong := tmp_path / "wrong.toml").write_text(SCENARIO + 'saga = "COMPLETED"')
     done = await saga("demo", env={"SAGA_TIMEOUT_S": "not for the demo"})
     assert done.code == 0, done.out + done.err
-    assert "10 passed, 0 failed" in done.out
+    assert "11 passed, 0 failed" in done.out
     assert "Audit clean" in done.out
 
     done = await saga("demo", wrong, env={})

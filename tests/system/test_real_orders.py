@@ -42,6 +42,12 @@ async def test_under_saga_up(tmp_path):
         await assert_all_as_expected(read_env_file(up.env_file))
 
 
+async def test_under_orchestration(system):
+    await system.run_all(env={"SAGA_DRIVER": "orchestration"})
+    await assert_all_as_expected(system.env)
+    assert await system.sql("order", "SELECT FROM orders WHERE history IS NULL") == []
+
+
 async def test_with_two_replicas_of_each_service_and_relays_on_their_own(system):
     for _ in range(2):
         await asyncio.gather(*(system.fleet.run(service, relay=False) for service in SERVICES))
