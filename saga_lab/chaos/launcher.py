@@ -20,7 +20,7 @@ from saga_lab.chaos.provider import Outcome, Question
 from saga_runtime import Fact, NotYet, Plan, Refusal
 from saga_runtime.app import load_app
 from saga_runtime.decision import Call, State
-from saga_runtime.facts import Setback, Terms, Undo
+from saga_runtime.facts import Driver, Setback, Terms, Undo
 from saga_runtime.protocol.rows import Performed
 from saga_runtime.settings import read_environment
 
@@ -39,9 +39,9 @@ def main() -> None:
     import_module("saga_cli.main").main()
 
 
-def _terms_for(real: Callable[[Fact], Terms | None], opening: Fact) -> Terms | None:
+def _terms_for(real: Callable[..., Terms | None], opening: Fact, *driver: Driver) -> Terms | None:
     """A client cannot choose its deadline in most plans, so here the saga's id does."""
-    terms = real(opening)
+    terms = real(opening, *driver)
     if terms and opening.saga_id.endswith(HURRIED):
         return terms.model_copy(update={"timeout_s": HURRIED_TIMEOUT_S})
     return terms
