@@ -7,7 +7,7 @@ from urllib.parse import parse_qsl
 
 from fastapi import HTTPException, Request
 
-from saga_runtime.web.auth import Tokens
+from saga_runtime.web.auth import Tokens, is_among
 from saga_runtime.web.bodies import read_bytes
 
 COOKIE = "saga_console"
@@ -19,27 +19,27 @@ class NotSignedInError(Exception):
 
 
 class Sessions:
-    """A session is signed with the token, so any replica honours it and a new token ends it."""
+    """A session is signed with the token that opened it.
+
+    So any replica that accepts that token honours the session, and retiring the token ends it.
+    """
 
     def __init__(self, tokens: Tokens) -> None:
-        self._token = tokens.admin_token.get_secret_value()
+        self._tokens = tokens.admin_tokens
 
     def sign_in(self, token: str) -> str | None:
+        if not is_among(given := token.strip().encode(), self._tokens):
+            return None
         claim = f"{int(time.time()) + LIFETIME_S}.{secrets.token_hex(8)}"
-        return (
-            f"{claim}.{self._sign('session', claim)}" if _same(token.strip(), self._token) else None
-        )
+        return f"{claim}.{_sign(given, 'session', claim)}"
 
     def require(self, request: Request) -> None:
-        claim, _, signature = request.cookies.get(COOKIE, "").rpartition(".")
-        is_ours = _same(signature, self._sign("session", claim))
-        if not (
-            self._has_token(request) or (is_ours and time.time() < int(claim.partition(".")[0]))
-        ):
+        if not (self._has_token(request) or self._session_token(request)):
             raise NotSignedInError
 
     def form_key(self, request: Request) -> str:
-        return self._sign("form", request.cookies.get(COOKIE, ""))
+        token = self._session_token(request) or self._tokens[0]
+        return _sign(token, "form", request.cookies.get(COOKIE, ""))
 
     async def form(self, request: Request) -> dict[str, str]:
         """SameSite is not enough: another port of this host counts as the same site."""
@@ -50,16 +50,26 @@ class Sessions:
         return fields
 
     def _has_token(self, request: Request) -> bool:
-        return _same(request.headers.get("authorization", ""), f"Bearer {self._token}")
+        given = request.headers.get("authorization", "").encode()
+        return is_among(given, (b"Bearer " + token for token in self._tokens))
 
-    def _sign(self, purpose: str, text: str) -> str:
-        return hmac.digest(self._token.encode(), f"{purpose}:{text}".encode(), "sha256").hex()
+    def _session_token(self, request: Request) -> bytes | None:
+        """The token that opened the request's session, if that is still valid."""
+        claim, _, signature = request.cookies.get(COOKIE, "").rpartition(".")
+        for token in self._tokens:
+            if _same(signature, _sign(token, "session", claim)):
+                return token if time.time() < int(claim.partition(".")[0]) else None
+        return None
 
 
 async def read_form(request: Request) -> dict[str, str]:
     if request.headers.get("sec-fetch-site", "none") not in ("same-origin", "none"):
         raise HTTPException(403, "Another site cannot act on this console.")
     return dict(parse_qsl((await read_bytes(request)).decode(errors="replace")))
+
+
+def _sign(token: bytes, purpose: str, text: str) -> str:
+    return hmac.digest(token, f"{purpose}:{text}".encode(), "sha256").hex()
 
 
 def _same(given: str, right: str) -> bool:
