@@ -31,7 +31,7 @@ x-health: &health
 x-is-ready: &is-ready |
   import http.client, sys
   service = http.client.HTTPConnection("127.0.0.1", int(sys.argv[1]))
-  service.request("GET", "/readyz")
+  service.request("GET", "/readyz?strict=true")
   sys.exit(service.getresponse().status != 200)
 
 # Commands that look across the services.

@@ -64,7 +64,7 @@ class ServiceProcess(Process):
         try:
             async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=5)) as http:
                 for service in self.ports:
-                    async with http.get(f"{self.url(service)}/readyz") as response:
+                    async with http.get(f"{self.url(service)}/readyz?strict=true") as response:
                         response.raise_for_status()
         except (aiohttp.ClientError, TimeoutError):
             return False

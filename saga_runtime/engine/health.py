@@ -21,10 +21,14 @@ def backoff_s(failures: int, first_s: float = 0.1, cap_s: float = _RETRY_CAP_S) 
 
 
 class Pulse:
-    """One loop's sign of life."""
+    """One loop's sign of life.
 
-    def __init__(self, service: str, loop: str) -> None:
+    A loop `gates_readiness` if its stall means that requests fail. None that waits for Kafka may.
+    """
+
+    def __init__(self, service: str, loop: str, *, gates_readiness: bool = False) -> None:
         self.loop = loop
+        self.gates_readiness = gates_readiness
         self.log = structlog.get_logger(service=service, loop=loop)
         self.retries = 0
         self._stalls_at = 0.0

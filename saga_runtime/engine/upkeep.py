@@ -31,7 +31,7 @@ class UpkeepSettings(Settings):
 
 class Upkeep:
     def __init__(self, env: Environment, database: Database, parked: ParkedEvents) -> None:
-        self.pulse = Pulse(database.service, "upkeep")
+        self.pulse = Pulse(database.service, "upkeep", gates_readiness=True)
         self._keep_days = UpkeepSettings.read(env).step_log_days
         self._database = database
         self._parked = parked

@@ -47,7 +47,7 @@ class Writer(Generic[S]):
 
     def __init__(self, store: Store[S]) -> None:
         service = store.rules.service
-        self.pulse = Pulse(service, "writer")
+        self.pulse = Pulse(service, "writer", gates_readiness=True)
         self.on_commit: list[Callable[[Batch[S]], None]] = []
         self.store = store
         self._committer = Committer(store)

@@ -20,7 +20,7 @@ class Admission:
     """Other replicas' sagas show only at the next count, so the bound is passed by a little."""
 
     def __init__(self, database: Database, table: str, max_backlog: int) -> None:
-        self.pulse = Pulse(database.service, "admission")
+        self.pulse = Pulse(database.service, "admission", gates_readiness=True)
         self._database = database
         self._count_running = _RUNNING.format(table=table)
         self._max_backlog = max_backlog

@@ -34,7 +34,7 @@ class Endings(Generic[View]):
         find: Callable[[Collection[str]], Awaitable[Mapping[str, View]]],
         view: Callable[[Any, bool], View],
     ) -> None:
-        self.pulse = Pulse(database.service, "endings")
+        self.pulse = Pulse(database.service, "endings", gates_readiness=True)
         self._database = database
         self._find, self._view = find, view
         self._replica = secrets.token_hex(8)

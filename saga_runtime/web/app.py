@@ -42,11 +42,14 @@ def create_app(
         return Health(status=status, loops=loops, provider=provider)
 
     @app.get("/readyz", responses={503: {"model": Health}})
-    async def readiness(response: Response) -> Health:
-        """The same, but 503 unless every loop is making progress."""
-        report = await health()
-        response.status_code = 200 if report.status == "ok" else 503
-        return report
+    async def readiness(response: Response, strict: bool = False) -> Health:
+        """The same, but 503 if requests would fail. They do not while only Kafka is away.
+
+        With `strict`, 503 unless every loop is making progress.
+        """
+        if any(pulse.stall for pulse in pulses if strict or pulse.gates_readiness):
+            response.status_code = 503
+        return await health()
 
     @app.get("/metrics", dependencies=[tokens.any()], response_class=Response)
     async def scrape() -> Response:

@@ -16,9 +16,13 @@ pytestmark = pytest.mark.slow
 LONGEST_WAIT_S = 3 * TIMEOUT_S  # of any one that the services make on Kafka
 
 
+async def probed(system, path):
+    return [await system.client.request(name, "GET", path) for name in SERVICES]
+
+
 async def readiness_becomes(system, status):
     async def all_answer_so():
-        replies = [await system.client.request(name, "GET", "/readyz") for name in SERVICES]
+        replies = await probed(system, "/readyz?strict=true")
         return all(reply.status == status for reply in replies) and replies
 
     return await until(all_answer_so, 60)
@@ -80,6 +84,7 @@ async def test_a_broker_frozen_past_the_request_timeout_shows_in_health_and_work
         own.kafka.pause()
         replies, _ = await asyncio.gather(readiness_becomes(own, 503), asyncio.sleep(TIMEOUT_S + 1))
         assert all(reply.json["loops"]["consumer"] != "ok" for reply in replies)
+        assert {reply.status for reply in await probed(own, "/readyz")} == {200}
         own.kafka.resume()
         with timed("orders flowed after a frozen broker went on"):
             accepted += await flows(own, sku)
