@@ -12,7 +12,7 @@ print(*tomllib.load(sys.stdin.buffer)["project"]["dependencies"], sep="\n")' \
       <pyproject.toml >/tmp/requirements.txt \
  && python -m pip --python /opt/saga install -c constraints.txt -r /tmp/requirements.txt
 COPY . .
-RUN python -m pip --python /opt/saga install -c constraints.txt '.[stripe,easypost,otel]'
+RUN python -m pip --python /opt/saga install -c constraints.txt '.[stripe,easypost,msk,otel]'
 
 FROM base
 # A new volume takes the owner of the folder that it is mounted on.

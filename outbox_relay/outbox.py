@@ -27,7 +27,7 @@ _LEASE = f"""
 """
 # There is no cursor: a row with a lower number can commit after one with a higher.
 _REMOVE_AND_READ = f"""
-    WITH removed AS (DELETE FROM outbox WHERE seq = ANY($1::bigint[]))
+    WITH removed AS (DELETE FROM outbox WHERE $3 AND seq = ANY($1::bigint[]))
     SELECT bytes_so_far,
            seq, created_at, id, aggregateid, type, source, payload, causation_id, traceparent
     FROM (
@@ -63,13 +63,15 @@ class Outbox:
         self.holds_orders = bool(holds_orders)
         return holds_orders is not None
 
-    async def advance(self, acknowledged: Sequence[int], limit: int) -> tuple[list[Unsent], bool]:
-        """Removes exactly the acknowledged rows. Returns the oldest others, and if more wait."""
-        self._dead_rows += len(acknowledged)
+    async def advance(
+        self, acknowledged: Sequence[int], limit: int, *, remove: bool
+    ) -> tuple[list[Unsent], bool]:
+        """Passes exactly the acknowledged rows. Returns the oldest others, and if more wait."""
+        self._dead_rows += len(acknowledged) if remove else 0
         if self._dead_rows > _VACUUM_AFTER_ROWS:
             self._dead_rows = 0
             await self._database.fetch("VACUUM (SKIP_LOCKED) outbox")
-        rows = await self._database.fetch(_REMOVE_AND_READ, acknowledged, limit)
+        rows = await self._database.fetch(_REMOVE_AND_READ, acknowledged, limit, remove)
         unsent = [
             Unsent(seq, time, Envelope(*rest), self._deployment)
             for _, seq, time, *rest in rows

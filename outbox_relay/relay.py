@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Awaitable
 from contextlib import suppress
 from typing import NoReturn
 
@@ -17,7 +18,7 @@ from saga_runtime.engine.health import Pulse
 from saga_runtime.engine.telemetry import tracer_for
 from saga_runtime.errors import OutageError
 from saga_runtime.kafka.clients import Kafka
-from saga_runtime.kafka.topic import require_safe_topic
+from saga_runtime.kafka.topic import require_safe_topic, require_still_safe
 
 _MAX_ROWS = 2000
 _STANDBY_S = 1
@@ -25,6 +26,11 @@ _STANDBY_S = 1
 _MIN_POLL_S = 0.005
 _MAX_POLL_S = 0.25
 _RESTAMP_FOR_S = 60
+# The topic may be altered, or deleted and made again, at any time. So a row is removed only once
+# the topic has been seen to be safe after acknowledging it.
+_CHECK_TOPIC_S = 0.2
+_CHECK_IDLE_TOPIC_S = 5
+_LAST_CHECK_S = 1
 
 
 class Relay:
@@ -36,7 +42,8 @@ class Relay:
         self._membership = membership
         self._kafka = kafka
         self._tracer = tracer_for(database.service)
-        self._acknowledged: list[int] = []  # removed by the next poll
+        self._acknowledged: list[int] = []  # removed after the next check of the topic
+        self._checked_at = 0.0
         self._limit = _MAX_ROWS
         self._renew_at = 0.0
         self._polled_at = 0.0
@@ -47,13 +54,16 @@ class Relay:
         try:
             await self.pulse.keep_running(self._relay)
         finally:
+            with suppress(OutageError, TimeoutError):
+                if self._acknowledged:
+                    await asyncio.wait_for(require_safe_topic(self._kafka), _LAST_CHECK_S)
+                    await self._outbox.advance(self._acknowledged, limit=0, remove=True)
             with suppress(OutageError):
-                await self._outbox.advance(self._acknowledged, limit=0)
                 await self._outbox.lease(duration_s=0)
 
     async def _relay(self) -> None:
         self.handover.distrust()
-        await require_safe_topic(self._kafka)  # start-up cannot tell while Kafka is away
+        await self._check_topic(require_safe_topic(self._kafka))
         await self._membership.require_topic()
         async with self._kafka.producer(max_batch_size=MAX_BATCH_BYTES) as producer:
             while await self._round(producer):
@@ -65,7 +75,7 @@ class Relay:
             self.handover.distrust()
             await asyncio.sleep(_STANDBY_S)
             return True
-        if not (rows := await self._next_rows()):
+        if not (rows := await self._next_rows(producer)):
             return True
         await self._membership.confirm()
         is_restamping = time.monotonic() < self._restamp_until
@@ -94,19 +104,32 @@ class Relay:
             self._renew_at = now + LEASE_S / 3
         return True
 
-    async def _next_rows(self) -> list[Unsent]:
+    async def _next_rows(self, producer: AIOKafkaProducer) -> list[Unsent]:
         quiet_s = time.monotonic() - self._found_others_at
         poll_at = self._polled_at + min(max(quiet_s / 10, _MIN_POLL_S), _MAX_POLL_S)
         await self.handover.wait(until=poll_at)
         is_poll_due = time.monotonic() >= poll_at or self._outbox.holds_orders
         if not is_poll_due and (rows := self.handover.rows(self._limit)):
             return rows
+        check_every_s = _CHECK_TOPIC_S if self._acknowledged else _CHECK_IDLE_TOPIC_S
+        if checks := time.monotonic() >= self._checked_at + check_every_s:
+            await self._check_topic(require_still_safe(producer.client, self._kafka.topic))
         self.handover.polling()
-        rows, has_more = await self._outbox.advance(self._acknowledged, self._limit)
-        self._acknowledged, self._polled_at = [], time.monotonic()
+        rows, has_more = await self._outbox.advance(self._acknowledged, self._limit, remove=checks)
+        if checks:
+            self._acknowledged = []
+        self._polled_at = time.monotonic()
         if has_more:
             self.handover.ask_for_poll()
         return rows
+
+    async def _check_topic(self, check: Awaitable[None]) -> None:
+        try:
+            await check
+        except Exception:
+            self._acknowledged = []  # they may be lost, so they are sent again
+            raise
+        self._checked_at = time.monotonic()
 
     def _start_restamping(self) -> None:
         self._restamp_until = time.monotonic() + _RESTAMP_FOR_S

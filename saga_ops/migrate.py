@@ -32,6 +32,6 @@ async def migrate(
             for database, scripts in zip(databases, applied, strict=True)
             for script in scripts
         ]
-        if await create_topic(env):
+        if not topic_exists and await create_topic(env):
             done.append(f"created the topic {kafka.topic}")
         return done + await binder.bind()

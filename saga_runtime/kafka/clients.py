@@ -9,12 +9,14 @@ from datetime import datetime
 from functools import lru_cache
 from typing import Any
 
-from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition, errors
+from aiokafka import AIOKafkaClient, AIOKafkaConsumer, AIOKafkaProducer, TopicPartition, errors
 from aiokafka.admin import AIOKafkaAdminClient
-from aiokafka.conn import collect_hosts, create_conn
+from aiokafka.conn import collect_hosts
 from aiokafka.partitioner import murmur2
+from aiokafka.protocol.metadata import MetadataRequest
 
 from saga_runtime.errors import OutageError, SetupError, describe
+from saga_runtime.kafka.security import Security
 from saga_runtime.kafka.settings import KafkaSettings
 from saga_runtime.settings import Environment
 
@@ -24,9 +26,12 @@ _DENIED = (
     errors.SaslAuthenticationFailed,
     errors.UnsupportedSaslMechanismError,
     errors.IllegalSaslStateError,
+    ssl.SSLCertVerificationError,
+)
+_NOT_AUTHORIZED = (
     errors.TopicAuthorizationFailedError,
     errors.GroupAuthorizationFailedError,
-    ssl.SSLCertVerificationError,
+    errors.ClusterAuthorizationFailedError,
 )
 
 
@@ -47,6 +52,18 @@ async def offset_at(consumer: AIOKafkaConsumer, partition: TopicPartition, time:
     return int(first.offset if first else end)
 
 
+async def describe_partitions(
+    client: AIOKafkaClient, topic: str, broker: int | None = None
+) -> list[dict[str, Any]]:
+    """Unlike aiokafka's own request, this has no broker create the topic, with unsafe settings."""
+    request = MetadataRequest([topic], allow_auto_topic_creation=False)
+    reply = await client.send(client.get_random_node() if broker is None else broker, request)
+    [described] = reply.to_object()["topics"]
+    if described["error_code"]:
+        raise errors.for_code(described["error_code"])(topic)
+    return list(described["partitions"])
+
+
 class Kafka:
     """Each client lives for one `async with`: after any failure it is replaced, never reused."""
 
@@ -54,23 +71,18 @@ class Kafka:
         settings = KafkaSettings.read(env)
         self.topic = settings.topic
         self._bootstrap = settings.kafka_bootstrap.replace(" ", "")
-        self._security = settings.security()
-        self._options = self._security | {
-            "bootstrap_servers": self._bootstrap,
-            "request_timeout_ms": TIMEOUT_S * 1000,
-            "metadata_max_age_ms": 10_000,  # how soon added partitions are noticed
-        }
+        self._security = Security(env)
 
     def group(self, service: str) -> str:
         return f"{self.topic}.{service}"
 
     def admin(self) -> AbstractAsyncContextManager[AIOKafkaAdminClient]:
-        admin = AIOKafkaAdminClient(**self._options)
+        admin = AIOKafkaAdminClient(**self._options())
         return self._opened(admin, admin.close)
 
     def consumer(self, **options: Any) -> AbstractAsyncContextManager[AIOKafkaConsumer]:
         safe = {"enable_auto_commit": False, "auto_offset_reset": "earliest"}
-        consumer = AIOKafkaConsumer(**self._options | safe | options)
+        consumer = AIOKafkaConsumer(**self._options() | safe | options)
 
         async def close() -> None:
             await _briefly(consumer.stop())
@@ -82,7 +94,8 @@ class Kafka:
         return self._opened(consumer, close)
 
     def producer(self, **options: Any) -> AbstractAsyncContextManager[AIOKafkaProducer]:
-        producer = AIOKafkaProducer(**self._options, acks="all", enable_idempotence=True, **options)
+        safe = {"acks": "all", "enable_idempotence": True}
+        producer = AIOKafkaProducer(**self._options(), **safe, **options)
 
         async def close() -> None:
             # stop() would retry what is unsent for ever. It is still in the outbox, so drop it.
@@ -106,15 +119,14 @@ class Kafka:
 
     async def layout(self, admin: AIOKafkaAdminClient) -> list[dict[str, Any]]:
         """Each partition's `leader` and `replicas`."""
-        # Asking for it by name would have many a broker create it, with unsafe settings.
-        topics = {t["topic"]: t for t in await admin.describe_topics() if not t["is_internal"]}
+        with suppress(errors.UnknownTopicOrPartitionError):
+            return await describe_partitions(admin._client, self.topic)
+        topics = [t["topic"] for t in await admin.describe_topics() if not t["is_internal"]]
+        if self.topic in topics:
+            raise OutageError(f"not every broker knows the topic {self.topic} yet")
         if not topics:
             raise OutageError("Kafka knows no topics: it has just started, or needs `saga migrate`")
-        if not (topic := topics.get(self.topic)):
-            raise SetupError(f"the topic {self.topic} does not exist: run `saga migrate`")
-        if topic["error_code"]:
-            raise errors.for_code(topic["error_code"])
-        return list(topic["partitions"])
+        raise SetupError(f"the topic {self.topic} does not exist: run `saga migrate`")
 
     async def replicas(self, admin: AIOKafkaAdminClient, service: str) -> int:
         """The members of its group."""
@@ -144,6 +156,13 @@ class Kafka:
                 unread_before = unread
                 await asyncio.sleep(0.1)
 
+    def _options(self) -> dict[str, Any]:
+        return self._security.options() | {
+            "bootstrap_servers": self._bootstrap,
+            "request_timeout_ms": TIMEOUT_S * 1000,
+            "metadata_max_age_ms": 10_000,  # how soon added partitions are noticed
+        }
+
     @asynccontextmanager
     async def _opened(
         self, client: Any, close: Callable[[], Awaitable[None]]
@@ -154,6 +173,11 @@ class Kafka:
         except _DENIED as error:
             raise SetupError(
                 f"Kafka refused the SAGA_KAFKA_* settings: {describe(error)}"
+            ) from None
+        except _NOT_AUTHORIZED as error:
+            raise SetupError(
+                f"Kafka's ACLs do not allow this ({describe(error)}):"
+                " docs/how-to/managed-kafka.md lists those that each command needs"
             ) from None
         except Exception as error:
             if not isinstance(error, errors.KafkaError | OSError) and not _came_from_aiokafka(
@@ -171,14 +195,17 @@ class Kafka:
             await _briefly(close(), 4 * _CLOSE_S)
 
     async def _start(self, client: Any) -> None:
+        """aiokafka only logs why it is refused, so wrong credentials would look like an outage."""
+        host, port, _ = collect_hosts(self._bootstrap)[0]
         async with asyncio.timeout(TIMEOUT_S):
             try:
                 await client.start()
             except errors.KafkaConnectionError:
-                # aiokafka only logs why, so a wrong password would look like an outage.
-                host, port, _ = collect_hosts(self._bootstrap)[0]
-                (await create_conn(host, port, **self._security)).close()
+                await self._security.try_connecting(host, port)
                 raise
+            core = client.client if isinstance(client, AIOKafkaProducer) else client._client
+            if not core.cluster.brokers():  # which is all that shows of a refused token
+                await self._security.try_connecting(host, port)
 
 
 def _came_from_aiokafka(error: Exception) -> bool:

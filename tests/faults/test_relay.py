@@ -4,6 +4,7 @@ import asyncio
 import json
 
 import pytest
+from aiokafka.admin import NewTopic
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
 from outbox_relay.outbox import _REMOVE_AND_READ
@@ -67,6 +68,40 @@ async def test_a_commit_delayed_until_a_later_one_is_published_is_published_too(
         assert await on_topic(own) == [("B", "Noted")]
     await drained(own)
     assert sorted(await on_topic(own)) == [("A", "Noted"), ("B", "Noted")]
+
+
+async def make_again_unsafely(kafka):
+    async def is_made():
+        return (await admin.create_topics([NewTopic(kafka.topic, 4, 1)])).topic_errors[0][1] == 0
+
+    async with kafka.admin() as admin:
+        await admin.delete_topics([kafka.topic])
+        await until(is_made)
+
+
+async def test_a_row_that_an_unsafe_topic_acknowledged_is_kept_and_sent_again(own):
+    kafka = own.kafka_clients
+    relay = await run_patched(own, FREEZE_WITH_ROWS_IN_HAND, "relay", "order")
+    await own.sql("order", INSERT, ["A"])
+    await logs(relay, "freezing")
+    await make_again_unsafely(kafka)
+    relay.resume()
+    await logs(relay, "flush.messages=1")
+    assert await on_topic(own) == [("A", "Noted")]
+    assert len(await own.sql("order", "SELECT FROM outbox")) == 1
+
+    async with kafka.admin() as admin:
+        safe = ConfigResource(ConfigResourceType.TOPIC, kafka.topic, {"flush.messages": "1"})
+        await admin.alter_configs([safe])
+    await drained(own)
+    assert await on_topic(own) == [("A", "Noted")] * 2
+
+
+@pytest.mark.slow
+async def test_an_idle_relay_notices_a_topic_that_was_made_again_unsafely(own):
+    service = await own.fleet.run("order")
+    await make_again_unsafely(own.kafka_clients)
+    await logs(service, "flush.messages=1")
 
 
 @pytest.mark.slow
@@ -140,7 +175,7 @@ async def test_an_event_over_the_topics_size_limit_holds_only_its_order_until_th
 async def test_delivery_goes_on_under_an_old_snapshot_and_its_cost_recovers_afterwards(own):
     async def pages_read_by_a_poll():
         explain = f"EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) {_REMOVE_AND_READ}"
-        [plan] = json.loads(await database.fetch_value(explain, [], 2000))
+        [plan] = json.loads(await database.fetch_value(explain, [], 2000, True))
         return plan["Plan"]["Shared Hit Blocks"] + plan["Plan"]["Shared Read Blocks"]
 
     database, keys = Database(own.env, "order"), [f"O-{number}" for number in range(50_000)]

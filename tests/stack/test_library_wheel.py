@@ -35,7 +35,8 @@ def test_it_is_the_full_package_less_the_checkout():
     for key in ("version", "requires-python", "scripts"):
         assert library[key] == full[key]
     assert set(library["dependencies"]) < set(full["dependencies"])
-    assert library["optional-dependencies"]["otel"] == full["optional-dependencies"]["otel"]
+    for extra in ("msk", "otel"):
+        assert library["optional-dependencies"][extra] == full["optional-dependencies"][extra]
     packages = FULL["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]
     included = LIBRARY["tool"]["hatch"]["build"]["targets"]["wheel"]["force-include"]
     assert {*included.values()} == {p for p in packages if p.startswith(("saga_", "outbox_"))}

@@ -1,8 +1,6 @@
 """Kafka over TLS with SCRAM, Postgres over TLS, and every secret in a file."""
 
 import asyncio
-import os
-import pwd
 import ssl
 import tempfile
 from pathlib import Path
@@ -19,6 +17,7 @@ from saga_lab.stack.local import fresh_settings
 from saga_runtime.errors import SetupError
 from saga_runtime.kafka.clients import Kafka as KafkaClients
 from saga_runtime.postgres.database import Database
+from tests.support.certificates import write_certificate
 from tests.support.orders import body
 from tests.support.system import System, saga
 
@@ -41,18 +40,6 @@ def private_authority():
     key = authority.private_key_pem.bytes()
     signed = plain.sign(serialization.load_pem_private_key(key, None), hashes.SHA256())
     return trustme.CA.from_pem(signed.public_bytes(serialization.Encoding.PEM), key)
-
-
-def write_certificate(authority, path):
-    """Key and chain in one file, with the key in PKCS #8, which is all that Java reads."""
-    leaf = authority.issue_cert("127.0.0.1")
-    key = serialization.load_pem_private_key(leaf.private_key_pem.bytes(), None).private_bytes(
-        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
-    )
-    path.write_bytes(key + b"".join(pem.bytes() for pem in leaf.cert_chain_pems))
-    path.chmod(0o600)
-    if os.geteuid() == 0:
-        os.chown(path, pwd.getpwnam("postgres").pw_uid, -1)
 
 
 @pytest.fixture(scope="module")

@@ -34,3 +34,20 @@ async def test_a_topic_that_could_lose_events_is_refused(shop, config, cause):
 )
 def test_a_replicated_topic_needs_two_copies_and_clean_elections(config, is_safe):
     assert (not list(_risks(config, replicas=3))) == is_safe
+
+
+@pytest.mark.parametrize(
+    ("config", "replicas", "is_safe"),
+    [
+        ({"write.caching": "false"}, 1, True),
+        ({"write.caching": "disabled"}, 1, True),
+        ({"write.caching": "true"}, 1, False),
+        ({"write.caching": "true", "flush.messages": "1"}, 1, False),
+        ({"write.caching": "true"}, 3, True),
+    ],
+)
+def test_redpandas_only_replica_must_not_cache_writes(config, replicas, is_safe):
+    risks = list(_risks(config, replicas))
+    assert [risk.rpartition(" ")[2] for risk in risks] == (
+        [] if is_safe else ["write.caching=false"]
+    )
