@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import cache
+from inspect import unwrap
 from typing import Any
 
 from saga_runtime.decision import Call, Refusal, Role
@@ -52,12 +53,14 @@ def as_answer(handler: Handler, result: Any, given: Given) -> Answer:
     if type(result) is handler.gives:
         return Performed(result)
     if isinstance(result, Refusal):
-        return Refusal(_without_secrets(result.reason, given))
+        return Refusal(_safe_reason(result.reason, handler, given))
     if isinstance(result, NotYet) and handler.kind is Kind.CALL:
         return result
     if type(result) in handler.other_outcomes and isinstance(result, Fact):
         if isinstance(result, Refused):
-            result = result.model_copy(update={"reason": _without_secrets(result.reason, given)})
+            result = result.model_copy(
+                update={"reason": _safe_reason(result.reason, handler, given)}
+            )
         return Performed(result)
     raise TypeError(
         f"{handler.name} returned {type(result).__name__}, which its annotation does not allow"
@@ -73,6 +76,12 @@ def check_error(error: Exception, given: Given) -> None:
 
 class HandlerError(Exception):
     pass
+
+
+def _safe_reason(reason: str, handler: Handler, given: Given) -> str:
+    """One that is written out in the handler quotes nothing, whatever words it shares."""
+    literals = getattr(getattr(unwrap(handler.function), "__code__", None), "co_consts", ())
+    return reason if reason in literals else _without_secrets(reason, given)
 
 
 def _without_secrets(text: str, given: Given) -> str:

@@ -66,7 +66,7 @@ class Hooks(ChaosHooks):
 
 
 async def test_for_any_plan_it_reports_a_call_and_sql_that_were_not_undone(tmp_path):
-    shutil.copytree(ROOT / "examples/travel/migrations", tmp_path / "careless/migrations")
+    (tmp_path / "careless").mkdir()
     (tmp_path / "careless/__init__.py").write_text(CARELESS)
     (tmp_path / "careless/chaos.py").write_text(OWN_BOOKS)
     arguments = "--app", "careless", "chaos", "--sagas", 100, "--faults", 0
