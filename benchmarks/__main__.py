@@ -25,7 +25,7 @@ from benchmarks.sweep import MOST_CLIENTS
 from benchmarks.tables import show_run
 from benchmarks.workloads import RETAIL, WORKLOADS
 from saga_lab.stack import run_until_signalled
-from saga_lab.stack.kafka_jars import kafka_jars
+from saga_lab.stack.jars import kafka_jars
 from saga_lab.stack.prerequisites import find_java
 from saga_runtime.errors import UserError
 

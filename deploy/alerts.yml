@@ -26,6 +26,36 @@ groups:
           summary: "{{ $labels.service }} has events unsent for over a minute"
           runbook: Kafka is down
 
+      - alert: SagaConnectorStopped
+        expr: min by (service) (saga_cdc_connected) == 0
+        for: 1m
+        labels: { severity: page }
+        annotations:
+          summary: "Debezium is not reading the outbox of {{ $labels.service }}"
+          runbook: A connector is stopped, or its slot is lost
+
+      - alert: SagaSlotLost
+        expr: max by (service) (saga_cdc_slot_lost) == 1
+        labels: { severity: page }
+        annotations:
+          summary: "The replication slot of {{ $labels.service }} is lost"
+          runbook: A connector is stopped, or its slot is lost
+
+      - alert: SagaSlotKeepsWal
+        expr: max by (service) (saga_cdc_retained_bytes) > 2^30
+        for: 5m
+        labels: { severity: page }
+        annotations:
+          summary: "Postgres keeps over 1 GiB of WAL for the slot of {{ $labels.service }}"
+          runbook: A connector is stopped, or its slot is lost
+
+      - alert: SagaConnectorSkips
+        expr: sum by (service) (increase(saga_cdc_resent_total[10m])) > 0
+        labels: { severity: ticket }
+        annotations:
+          summary: "Events of {{ $labels.service }} were resent, as Debezium skipped them"
+          runbook: A connector is stopped, or its slot is lost
+
       - alert: SagaConsumerBehind
         expr: sum by (service) (saga_consumer_lag) > 10000
         for: 5m

@@ -1,1 +1,1 @@
-"""The polling relay, which moves committed events from an outbox to Kafka."""
+"""Moves committed events from an outbox to Kafka: the polling relay, and in `cdc`, Debezium."""

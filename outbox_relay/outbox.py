@@ -16,15 +16,22 @@ _VACUUM_AFTER_ROWS = 10_000
 
 # A lease or a hold that ends much later than any relay would set it is void: the clock went back.
 _IS_LEASED = f"expires_at > now() AND expires_at < now() + interval '{2 * LEASE_S} s'"
-_IS_HELD = f"retry_at > now() AND (refusal IS NULL OR retry_at < now() + interval '{2 * HOLD_S} s')"
+IS_HELD = f"retry_at > now() AND (refusal IS NULL OR retry_at < now() + interval '{2 * HOLD_S} s')"
 
 # Losing one of these commits only sends a duplicate, so none waits for the disk.
-_NO_SYNC = "set_config('synchronous_commit', 'off', true)"
-_LEASE = f"""
-    UPDATE relay_lease SET holder = $1, expires_at = now() + $2::float8 * interval '1 s'
-    WHERE only_row AND (holder = $1 OR NOT ({_IS_LEASED}))
-    RETURNING EXISTS (SELECT FROM outbox WHERE retry_at IS NOT NULL), {_NO_SYNC}
-"""
+NO_SYNC = "set_config('synchronous_commit', 'off', true)"
+
+
+def lease_sql(table: str, returning: str) -> str:
+    """Takes or renews a lease for the holder $1 and $2 seconds, or else returns no row."""
+    return f"""
+        UPDATE {table} SET holder = $1, expires_at = now() + $2::float8 * interval '1 s'
+        WHERE only_row AND (holder = $1 OR NOT ({_IS_LEASED}))
+        RETURNING {returning}, {NO_SYNC}
+    """
+
+
+_LEASE = lease_sql("relay_lease", "EXISTS (SELECT FROM outbox WHERE retry_at IS NOT NULL)")
 # There is no cursor: a row with a lower number can commit after one with a higher.
 _REMOVE_AND_READ = f"""
     WITH removed AS (DELETE FROM outbox WHERE $3 AND seq = ANY($1::bigint[]))
@@ -33,9 +40,9 @@ _REMOVE_AND_READ = f"""
     FROM (
         SELECT *, sum(size_bytes) OVER (ORDER BY seq) AS bytes_so_far FROM outbox
         WHERE seq NOT IN (SELECT unnest($1::bigint[]))
-          AND aggregateid NOT IN (SELECT aggregateid FROM outbox WHERE {_IS_HELD})
+          AND aggregateid NOT IN (SELECT aggregateid FROM outbox WHERE {IS_HELD})
         ORDER BY seq LIMIT $2
-    ) unsent RIGHT JOIN {_NO_SYNC} ON bytes_so_far - size_bytes < {MAX_ROUND_BYTES}
+    ) unsent RIGHT JOIN {NO_SYNC} ON bytes_so_far - size_bytes < {MAX_ROUND_BYTES}
     ORDER BY seq
 """
 _HOLD = f"UPDATE outbox SET refusal = $2, retry_at = now() + interval '{HOLD_S} s' WHERE seq = $1"
@@ -49,12 +56,24 @@ class Unsent(NamedTuple):
     timestamp: datetime | None = None  # of the Kafka record, if that is not `time`
 
 
+class Vacuum:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._dead_rows = 0
+
+    async def after(self, removed_rows: int) -> None:
+        self._dead_rows += removed_rows
+        if self._dead_rows > _VACUUM_AFTER_ROWS:
+            self._dead_rows = 0
+            await self._database.fetch("VACUUM (SKIP_LOCKED) outbox")
+
+
 class Outbox:
     def __init__(self, database: Database, deployment: str) -> None:
         self._database = database
         self._deployment = deployment
         self.holds_orders = False
-        self._dead_rows = 0
+        self._vacuum = Vacuum(database)
         self._holder = secrets.token_hex(8)
 
     async def lease(self, duration_s: float = LEASE_S) -> bool:
@@ -67,10 +86,7 @@ class Outbox:
         self, acknowledged: Sequence[int], limit: int, *, remove: bool
     ) -> tuple[list[Unsent], bool]:
         """Passes exactly the acknowledged rows. Returns the oldest others, and if more wait."""
-        self._dead_rows += len(acknowledged) if remove else 0
-        if self._dead_rows > _VACUUM_AFTER_ROWS:
-            self._dead_rows = 0
-            await self._database.fetch("VACUUM (SKIP_LOCKED) outbox")
+        await self._vacuum.after(len(acknowledged) if remove else 0)
         rows = await self._database.fetch(_REMOVE_AND_READ, acknowledged, limit, remove)
         unsent = [
             Unsent(seq, time, Envelope(*rest), self._deployment)

@@ -19,6 +19,7 @@ COMMANDS = (
     "migrate",
     "run",
     "relay",
+    "cdc",
     "stock",
     "place",
     "trace",

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Any
 
+from outbox_relay.cdc.sweeper import Sweeper
 from outbox_relay.relay import Relay
 from saga_ops.deployment.providers import SANDBOX, adopt_provider, named_provider
 from saga_plan.participants import Package, Service, find_all
@@ -32,7 +33,7 @@ async def start_services(env: Environment, names: Sequence[str], with_relays: bo
         [loop for service in services for loop in service.sources],
         [loop for service in services for loop in service.callers],
         [writer for service in services for writer in service.inbox.writers],
-        [_embed_relay(service) for service in services if with_relays],
+        [_embed_relay(each) if with_relays else _embed_sweeper(each) for each in services],
         memberships,
     ]
 
@@ -50,6 +51,12 @@ def _embed_relay(service: Participant[Any]) -> Relay:
         writer.on_commit.append(relay.handover.on_commit)
     service.pulses.append(relay.pulse)
     return relay
+
+
+def _embed_sweeper(service: Participant[Any]) -> Sweeper:
+    sweeper = Sweeper(service.membership, service.kafka, service.metrics)
+    service.pulses.append(sweeper.pulse)
+    return sweeper
 
 
 async def _check_setup(

@@ -17,7 +17,7 @@ from saga_lab.stack import run_until_signalled
 from saga_ops.audit.report import Report
 from saga_ops.audit.summary import summary
 from saga_runtime.app import App, load_app
-from saga_runtime.settings import read_environment
+from saga_runtime.settings import read_environment, setting
 
 app = typer.Typer()
 
@@ -30,10 +30,14 @@ def chaos(
         int, typer.Option(help="Fixes the sagas and the faults, not their timing.")
     ] = 1,
     at_once: Annotated[int, typer.Option(min=1, max=16, help="Faults that may overlap.")] = 4,
+    cdc: Annotated[
+        bool, typer.Option("--cdc", help="Use Debezium in place of the relays.")
+    ] = False,
 ) -> None:
     """Kill, freeze and fail a throw-away stack under load, then check that nothing went wrong."""
-    subject = load_app(read_environment())
-    options, tally, out = Options(sagas, faults, seed, at_once), Tally(), console()
+    subject = load_app(env := read_environment())
+    options = Options(sagas, faults, seed, at_once, cdc, setting(env, "SAGA_DRIVER"))
+    tally, out = Tally(), console()
     directory = Path(tempfile.mkdtemp(prefix="saga-chaos-"))
     out.print(f"Starting two replicas of each service, in {directory}", soft_wrap=True)
     report = asyncio.run(

@@ -14,7 +14,9 @@ def run(
     services: Annotated[
         list[str], typer.Argument(help="Services of the app, or participants' import paths.")
     ],
-    relay: Annotated[bool, typer.Option(help="Run each service's relay in this process.")] = True,
+    relay: Annotated[
+        bool, typer.Option(help="Run each service's relay here, not in `saga relay` or Debezium.")
+    ] = True,
 ) -> None:
     """Run services in one process, until SIGINT or SIGTERM."""
     env = read_environment()

@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 from pydantic_core import to_json
+from rich.filesize import decimal
 from rich.table import Table
 from rich.text import Text
 
@@ -31,6 +32,8 @@ def status(
         print(to_json(report.as_json(), indent=2, ensure_ascii=True).decode())
     else:
         console().print(_services(report))
+        if any(own.cdc for own in report.services.values()):
+            console().print("", _slots(report))
         console().print(_overdue(report), soft_wrap=True)
     raise typer.Exit(0 if report.ok else 1)
 
@@ -58,6 +61,19 @@ def _services(report: Status) -> Table:
         cells.insert(2, duration(own.oldest_unsent_s) if own.oldest_unsent_s else "")
         health = Text(printable(own.trouble), "red") if own.trouble else Text("ok", "green")
         table.add_row(name, *cells, health)
+    return table
+
+
+def _slots(report: Status) -> Table:
+    table = Table("service", "slot", "connector", box=None, header_style="dim", pad_edge=False)
+    for heading in ("slot lag", "WAL kept"):
+        table.add_column(heading, justify="right")
+    for name, own in report.services.items():
+        if slot := own.cdc:
+            sizes = (slot.lag_bytes, slot.retained_bytes)
+            cells = ["?" if size is None else decimal(size) for size in sizes]
+            connector = "connected" if slot.is_connected else "stopped"
+            table.add_row(name, slot.name or "none", connector, *cells)
     return table
 
 

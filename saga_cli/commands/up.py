@@ -38,9 +38,14 @@ def up(
         bool,
         typer.Option("--rebind", help="As for `saga migrate`: change the topic or a provider."),
     ] = False,
+    cdc: Annotated[
+        bool, typer.Option("--cdc", help="Publish the outboxes through Debezium, with no relay.")
+    ] = False,
 ) -> None:
     """Run Postgres, Kafka and the app's services on this machine, until Ctrl-C."""
-    starting = lasting_stack(directory, participants or [], infra_only=infra_only, rebind=rebind)
+    starting = lasting_stack(
+        directory, participants or [], infra_only=infra_only, rebind=rebind, cdc=cdc
+    )
     asyncio.run(run_until_signalled(_serve(directory, starting)))
 
 
@@ -58,6 +63,8 @@ def _summary(running: LastingStack) -> Iterator[str]:
         ("Kafka", stack.kafka.bootstrap),
         ("settings", f"{env_file} (holds the tokens)"),
     ]
+    if stack.connect:
+        places.insert(2, ("Debezium", str(stack.connect.log_path)))
     if approvers := stack.env.get("SAGA_APPROVERS"):
         places.append(("approvers", approvers))
     if services:
@@ -66,6 +73,9 @@ def _summary(running: LastingStack) -> Iterator[str]:
         places.append(("log", str(services.log_path)))
     yield from (f"  {name:<10} {place}" for name, place in places)
     yield from running.sandbox_notices
+    if stack.connect and not services:
+        names = " ".join(running.app.services)
+        yield f"Debezium publishes the outboxes, so use: saga run {names} --no-relay"
     if env_file.absolute() != DEFAULT_DIRECTORY.absolute() / "env":
         export = f"export SAGA_ENV_FILE={shlex.quote(str(env_file.absolute()))}"
         yield f"For other `saga` commands: {export}"

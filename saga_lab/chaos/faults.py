@@ -44,14 +44,15 @@ def plan_faults(
     stack: LocalStack, providers: Sequence[Providers], count: int, seed: int
 ) -> list[Fault]:
     replicas = [process for process in stack.fleet.processes if process.ports]
-    relays = [process for process in stack.fleet.processes if not process.ports]
+    relays: Sequence[Process] = [process for process in stack.fleet.processes if not process.ports]
+    relay, relays = ("Connect", [stack.connect]) if stack.connect else ("relay", relays)
     rng = random.Random(seed)
     # (kind, weight, targets, what to do to one, for up to how many seconds)
     kinds: list[tuple[str, int, Sequence[object], Callable[..., Awaitable[None]], float]] = [
         ("service killed", 6, replicas, _kill, 2),
         ("service frozen", 4, replicas, _freeze, 9),  # on both sides of the session timeout
-        ("relay killed", 2, relays, _kill, 2),
-        ("relay frozen", 2, relays, _freeze, 8),
+        (f"{relay} killed", 2, relays, _kill, 2),
+        (f"{relay} frozen", 2, relays, _freeze, 8),
         ("Kafka killed", 1, [stack.kafka], _kill, 2),
         ("Postgres killed", 1, [stack.postgres], _kill, 2),
     ]

@@ -38,6 +38,8 @@ class Options:
     faults: int
     seed: int
     at_once: int
+    cdc: bool = False
+    driver: str | None = None
 
 
 @dataclass
@@ -78,7 +80,7 @@ class Pacer:
         tally, stack = self._tally, self._stack
         last, last_at = (0, 0, 0), time.monotonic()
         while time.monotonic() < last_at + STUCK_AFTER_S:
-            self._victims.check([stack.postgres, stack.kafka, *stack.fleet.processes])
+            self._victims.check([*stack.servers, *stack.fleet.processes])
             tally.ended = max(tally.ended, await self._count_ended())
             if (progress := (tally.started, tally.ended, tally.faults_over)) != last:
                 last, last_at = progress, time.monotonic()

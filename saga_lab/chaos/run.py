@@ -31,9 +31,10 @@ async def run_chaos(app: App, directory: Path, options: Options, tally: Tally) -
     async with AsyncExitStack() as scope:
         played = await scope.enter_async_context(PlayedProvider(_callers(app), options.seed))
         settings = {"SAGA_APP": app.module, "SAGA_PARTITIONS": "4"}  # so that both replicas consume
+        settings |= {"SAGA_DRIVER": options.driver} if options.driver else {}
         for load in loads:
             settings |= await load.stand_in(scope)
-        stack = await scope.enter_async_context(LocalStack(directory, settings))
+        stack = await scope.enter_async_context(LocalStack(directory, settings, cdc=options.cdc))
         await prepare_books(stack.env, app)
         await _start_replicas(stack, played)
         for service in app.services:
@@ -85,7 +86,8 @@ async def _start_replicas(stack: LocalStack, played: PlayedProvider) -> None:
     services = stack.app.services
     stack.fleet.entry_point = ("saga_lab.chaos.launcher", played.url)
     for _ in range(_REPLICAS):
-        await stack.fleet.relay(*services)
+        if not stack.connect:
+            await stack.fleet.relay(*services)
         await asyncio.gather(*(stack.fleet.run(service, relay=False) for service in services))
 
 

@@ -10,7 +10,7 @@ from saga_lab.stack.files import make_private_folder, open_private, try_lock, wr
 from saga_runtime.app import App
 from saga_runtime.errors import UserError
 
-_OWN_ENTRIES = {"env", "lock", "postgres", "kafka", "logs", "apps"}
+_OWN_ENTRIES = {"env", "lock", "postgres", "kafka", "connect", "logs", "apps"}
 
 
 class _Namespaces(BaseModel):

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from saga_lab.stack.files import building, make_private_folder, write_private
-from saga_lab.stack.kafka_jars import kafka_jars
+from saga_lab.stack.jars import kafka_jars
 from saga_lab.stack.ports import LOOPBACK, remembered_port
 from saga_lab.stack.prerequisites import find_java
 from saga_lab.stack.process import Process
@@ -90,12 +90,15 @@ class Kafka(Process):
     def _write_properties(self, data: Path) -> None:
         # A relative path, as Kafka would split an absolute one at any comma in it.
         properties = {**self.properties, "log.dirs": data.name}
-        lines = [f"{name}={_escaped(value)}\n" for name, value in properties.items()]
-        write_private(self.directory / PROPERTIES_FILE, "".join(lines))
+        write_properties(self.directory / PROPERTIES_FILE, properties)
 
     async def _is_ready(self) -> bool:
         # The log, unlike a client, does not depend on how the listeners are secured.
         return "Kafka Server started" in self.output()
+
+
+def write_properties(path: Path, properties: Mapping[str, str]) -> None:
+    write_private(path, "".join(f"{k}={_escaped(v)}\n" for k, v in properties.items()))
 
 
 def _escaped(value: str) -> str:

@@ -38,7 +38,7 @@ class LastingStack:
     async def watch(self) -> NoReturn:
         """Raises when a server or the services die. The console may, as no saga needs it."""
         while True:
-            for process in (self.stack.postgres, self.stack.kafka, self.services):
+            for process in (*self.stack.servers, self.services):
                 if process and not process.is_running:
                     raise process.failure()
             await asyncio.sleep(_WATCH_EVERY_S)
@@ -46,7 +46,7 @@ class LastingStack:
 
 @asynccontextmanager
 async def lasting_stack(
-    directory: Path, participants: Sequence[str], *, infra_only: bool, rebind: bool
+    directory: Path, participants: Sequence[str], *, infra_only: bool, rebind: bool, cdc: bool
 ) -> AsyncIterator[LastingStack]:
     """`participants` are import paths: each gets a database and a port, but is not started."""
     env_file = directory / "env"
@@ -63,12 +63,12 @@ async def lasting_stack(
             providers = (f"SAGA_{service.upper()}_PROVIDER" for service in app.services)
             settings |= {name: "sandbox" for name in providers if not setting(settings, name)}
         prefix = f"{namespace}_" if namespace else ""
-        async with LocalStack(directory, settings, rebind=rebind, prefix=prefix) as stack:
+        async with LocalStack(directory, settings, rebind=rebind, prefix=prefix, cdc=cdc) as stack:
             access |= await provision(stack.postgres.admin_dsn, guests, prefix)
             ports = map(port_setting, guests)
             access |= {name: saved.get(name) or str(free_port()) for name in ports}
             stack.env |= access
-            services = None if infra_only else await stack.fleet.run(*app.services)
+            services = None if infra_only else await stack.fleet.run(*app.services, relay=not cdc)
             if services:
                 await stack.fleet.console()
             update_env_file(env_file, stack.addresses | access)

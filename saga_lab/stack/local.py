@@ -6,12 +6,14 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Self
 
+from saga_lab.stack.connect import LOGICAL_WAL, Connect, drop_slots, tear_down
 from saga_lab.stack.databases import provision
 from saga_lab.stack.files import make_private_folder
 from saga_lab.stack.fleet import Fleet, port_setting
 from saga_lab.stack.kafka import Kafka
 from saga_lab.stack.ports import free_port
 from saga_lab.stack.postgres import Postgres
+from saga_lab.stack.process import Process
 from saga_runtime.app import load_app
 from saga_runtime.settings import Environment, default_ports
 
@@ -33,7 +35,8 @@ class LocalStack:
     """Once entered, `env` holds every setting, and `fleet` is ready to start the services.
 
     It reads no setting from the environment. `settings` add to its own or replace them, except
-    for the addresses of its two servers. `prefix` begins the name of each database.
+    for the addresses of its two servers. `prefix` begins the name of each database. With `cdc`,
+    Debezium publishes the outboxes, so the services need no relay.
     """
 
     def __init__(
@@ -43,16 +46,25 @@ class LocalStack:
         *,
         rebind: bool = False,
         prefix: str = "",
+        cdc: bool = False,
     ) -> None:
         self._rebind = rebind
         self._prefix = prefix
+        self._cdc = cdc
         self.directory = make_private_folder(directory)
         self.postgres = Postgres(self.directory / "postgres")
+        if cdc or self.postgres.has_slots:
+            self.postgres.settings |= LOGICAL_WAL
         self.kafka = Kafka(self.directory / "kafka")
+        self.connect: Connect | None = None
         self.env = fresh_settings(settings) | dict(settings or {})
         self.app = load_app(self.env)
         self.fleet = Fleet(self.env, self.directory / "logs")
         self.addresses: dict[str, str] = {}
+
+    @property
+    def servers(self) -> list[Process]:
+        return [self.postgres, self.kafka, *filter(None, [self.connect])]
 
     async def __aenter__(self) -> Self:
         # These are slow to import.
@@ -71,6 +83,13 @@ class LocalStack:
             self.addresses["SAGA_KAFKA_BOOTSTRAP"] = self.kafka.bootstrap
             self.env |= self.addresses
             await migrate(self.env, change=Change.REBIND if self._rebind else Change.NONE)
+            admin_dsn, services = self.postgres.admin_dsn, self.app.services
+            if self._cdc:
+                self.connect = Connect(self.directory / "connect", admin_dsn, self.env, services)
+                await self.connect.set_up()
+                await started.enter_async_context(self.connect)
+            elif (self.directory / "connect").exists():
+                await tear_down(admin_dsn, self.env, services)
             self._started = started.pop_all()
         return self
 
@@ -79,4 +98,5 @@ class LocalStack:
 
     async def _start_postgres(self) -> None:
         await self.postgres.start()
+        await drop_slots(self.postgres.admin_dsn)  # an earlier run's would keep all new WAL
         self.addresses |= await provision(self.postgres.admin_dsn, self.app.services, self._prefix)

@@ -44,6 +44,11 @@ class Postgres(Process):
             f"postgresql://{ADMIN}:{password}@{LOOPBACK}:{self.port}/postgres?sslmode=disable"
         )
 
+    @property
+    def has_slots(self) -> bool:
+        """If so, it refuses to start without `wal_level=logical`."""
+        return any(self.directory.glob("data/pg_replslot/*"))
+
     async def start(self) -> None:
         with _access_to(self.directory) as (self._path, self._options):
             await super().start()

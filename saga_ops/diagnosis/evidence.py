@@ -10,6 +10,7 @@ from saga_ops.diagnosis.owing import Debt, debts
 from saga_ops.plans import STANDING, Hooks, PlanView, Record, Standing
 from saga_runtime.errors import OutageError, UserError
 from saga_runtime.postgres.database import Database
+from saga_runtime.postgres.slot import SLOT, Slot
 from saga_runtime.protocol.route import Route
 from saga_runtime.settings import Environment
 
@@ -41,6 +42,7 @@ class Evidence:
     rows: dict[str, Record] = field(default_factory=dict)
     standings: dict[str, Standing] = field(default_factory=dict)
     unsent: dict[str, list[Record]] = field(default_factory=dict)
+    slots: dict[str, Slot] = field(default_factory=dict)  # of outboxes that Debezium publishes
     parked: dict[str, Record] = field(default_factory=dict)  # the first in line
     deferred: dict[str, Record] = field(default_factory=dict)  # likewise
     # When each fact was decided, by label: `SeatHeld`, or `payment.StepSkipped` if it is signed.
@@ -136,6 +138,7 @@ async def gather_evidence(
         try:
             rows = await databases.fetch(service, f"{query} WHERE order_id = ANY($1)", saga_ids)
             held_up = await databases.fetch(service, _HELD_UP, saga_ids)
+            slots = await databases.fetch(service, SLOT) if held_up else []
         except OutageError as outage:
             unreadable[service] = str(outage)
             return
@@ -145,6 +148,8 @@ async def gather_evidence(
             evidence = found[row["order_id"]]
             if row["kind"] == "unsent":
                 evidence.unsent.setdefault(service, []).append(row)
+                if slots and slots[0]["is_set_up"]:
+                    evidence.slots[service] = Slot(**slots[0])
             else:
                 firsts = evidence.parked if row["kind"] == "parked" else evidence.deferred
                 firsts.setdefault(service, row)

@@ -54,9 +54,7 @@ def explain(evidence: Evidence, around: Surroundings) -> Waiting | None:
     unsent = [(row, service) for service, rows in evidence.unsent.items() for row in rows]
     if unsent:
         row, service = min(unsent, key=lambda pair: pair[0]["since"])
-        detail = row["cause"] or around.kafka_trouble or "no relay has sent it"
-        command = "saga parked list" if row["cause"] else f"saga relay {service}"
-        reason = _Reason("unsent", detail, "saga status" if around.kafka_trouble else command)
+        reason = _why_unsent(service, row["cause"], evidence, around)
         return Waiting(service=service, event=row["type"], since=row["since"], **reason._asdict())
     owner, last = evidence.view.name, max(evidence.steps, key=evidence.steps.__getitem__)
     # With nothing owed, all that is left is for the plan's own service to read the last event.
@@ -67,6 +65,20 @@ def explain(evidence: Evidence, around: Surroundings) -> Waiting | None:
         owed = [owed[0]._replace(service=s) for s in (*evidence.parked, *evidence.deferred, owner)]
     waits = [_waiting(debt, evidence, around, last) for debt in owed]
     return min(waits, key=lambda wait: (wait.cause == "signal", wait.cause == "lag"))
+
+
+def _why_unsent(
+    service: str, refusal: str | None, evidence: Evidence, around: Surroundings
+) -> _Reason:
+    if refusal or around.kafka_trouble:
+        command = "saga status" if around.kafka_trouble else "saga parked list"
+        return _Reason("unsent", refusal or str(around.kafka_trouble), command)
+    if not (slot := evidence.slots.get(service)):
+        return _Reason("unsent", "no relay has sent it", f"saga relay {service}")
+    if not slot.trouble and (vitals := around.vitals.get(service)) and not vitals.is_up:
+        detail = "no replica is running to check that its connector sent it"
+        return _Reason("down", detail, f"saga run {service} --no-relay")
+    return _Reason("unsent", slot.trouble or "its connector has not sent it yet", "saga status")
 
 
 def _waiting(debt: Debt, evidence: Evidence, around: Surroundings, last: str) -> Waiting:

@@ -14,6 +14,7 @@ from saga_ops.diagnosis.vitals import Vitals, take_vitals
 from saga_ops.plans import PlanView, keyed_for, noun_in, views_in
 from saga_runtime.errors import OutageError
 from saga_runtime.postgres.backlog import BACKLOG
+from saga_runtime.postgres.slot import SLOT, Slot
 from saga_runtime.postgres.tables import IS_OVERDUE
 from saga_runtime.protocol.plan import Plan
 from saga_runtime.settings import Environment, services_in
@@ -37,11 +38,13 @@ class ServiceStatus(BaseModel):
     deferred: int | None = None
     escalated: int | None = None
     failing_calls: int | None = None
+    cdc: Slot | None = None
 
     @property
     def trouble(self) -> str | None:
         stalls = (f"{loop}: {cause}" for loop, cause in self.vitals.stalls.items())
-        return (self.database_trouble or next(stalls, None)) if self.vitals.is_up else "down"
+        own = (self.database_trouble or next(stalls, None)) if self.vitals.is_up else "down"
+        return "; ".join(filter(None, [own, self.cdc.trouble if self.cdc else None])) or None
 
 
 class Holdup(BaseModel):
@@ -87,9 +90,10 @@ async def read_status(
     async def read(service: str) -> ServiceStatus:
         try:
             [backlog] = await databases.fetch(service, BACKLOG)
+            slots = [Slot(**row) for row in await databases.fetch(service, SLOT)]
         except OutageError as outage:
             return ServiceStatus(vitals=vitals[service], database_trouble=str(outage))
-        return ServiceStatus(vitals=vitals[service], **backlog)
+        return ServiceStatus(vitals=vitals[service], cdc=next(iter(slots), None), **backlog)
 
     services = dict(zip(vitals, await asyncio.gather(*map(read, vitals)), strict=True))
     status, overdue = Status(kafka_trouble=kafka_trouble, services=services, noun=noun_in(env)), 0

@@ -12,6 +12,7 @@ from saga_runtime.engine.health import Pulse
 from saga_runtime.errors import OutageError
 from saga_runtime.postgres.backlog import BACKLOG
 from saga_runtime.postgres.database import Database
+from saga_runtime.postgres.slot import SLOT
 
 _BUCKETS_S = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120, 600)
 _WAITING = {
@@ -21,6 +22,13 @@ _WAITING = {
     "escalated": ("saga_escalated", "Sagas escalated now"),
     "failing_calls": ("saga_failing_calls", "Provider calls that keep failing"),
 }
+_SLOT = {
+    "is_connected": ("saga_cdc_connected", "1 if the connector is reading its slot"),
+    "is_lost": ("saga_cdc_slot_lost", "1 if Postgres has discarded WAL that the slot needs"),
+    "lag_bytes": ("saga_cdc_lag_bytes", "WAL that the connector has not confirmed"),
+    "retained_bytes": ("saga_cdc_retained_bytes", "WAL that Postgres keeps for the slot"),
+}
+_GAUGES = _WAITING | _SLOT
 
 
 class Metrics:
@@ -83,6 +91,8 @@ class Metrics:
         self._waiting = {}
         with suppress(OutageError):  # the loops' own metrics will show that
             self._waiting = dict((await self._database.fetch(BACKLOG))[0])
+            for slot in await self._database.fetch(SLOT):
+                self._waiting |= {name: slot[name] for name in _SLOT if slot[name] is not None}
         return generate_latest(self._registry)
 
     def collect(self) -> list[Metric]:
@@ -94,6 +104,6 @@ class Metrics:
             retries.add_metric([self._service, pulse.loop], pulse.retries)
         families: list[Metric] = [stalled, retries]
         for column, value in self._waiting.items():
-            families.append(gauge := GaugeMetricFamily(*_WAITING[column], labels=["service"]))
+            families.append(gauge := GaugeMetricFamily(*_GAUGES[column], labels=["service"]))
             gauge.add_metric([self._service], value or 0)
         return families

@@ -6,6 +6,10 @@ tests:
       - { series: 'saga_batches_total{service="order"}', values: 0+60x30 }
       - { series: 'saga_loop_stalled{service="order",loop="relay"}', values: 0+0x30 }
       - { series: 'saga_parked{service="order"}', values: 0+0x30 }
+      - { series: 'saga_cdc_connected{service="order"}', values: 1+0x30 }
+      - { series: 'saga_cdc_slot_lost{service="order"}', values: 0+0x30 }
+      - { series: 'saga_cdc_retained_bytes{service="order"}', values: 50000000+0x30 }
+      - { series: 'saga_cdc_resent_total{service="order"}', values: 3+0x30 }
       - { series: 'saga_ended_total{outcome="COMPLETED"}', values: 0+90x30 }
       - { series: 'saga_ended_total{outcome="FAILED"}', values: 0+10x30 }
       - { series: 'saga_records_read_total{service="order",partition="0"}', values: 0+6000x30 }
@@ -19,6 +23,10 @@ tests:
       - { series: 'saga_outbox_oldest_seconds{service="order"}', values: 0+60x30 }
       - { series: 'saga_consumer_lag{service="order",partition="0"}', values: 20000+0x30 }
       - { series: 'saga_parked{service="order"}', values: 1+0x30 }
+      - { series: 'saga_cdc_connected{service="order"}', values: 0+0x30 }
+      - { series: 'saga_cdc_slot_lost{service="order"}', values: 1+0x30 }
+      - { series: 'saga_cdc_retained_bytes{service="payment"}', values: 2000000000+0x30 }
+      - { series: 'saga_cdc_resent_total{service="order"}', values: 0+1x30 }
       - { series: 'saga_deferred{service="order"}', values: 1+0x30 }
       - { series: 'saga_events_foreign_total{service="order"}', values: 0+1x30 }
       - { series: 'saga_escalated{service="order"}', values: 1+0x30 }
@@ -34,4 +42,4 @@ tests:
     promql_expr_test:
       - expr: count(count by (alertname) (ALERTS{alertstate="firing"}))
         eval_time: 30m
-        exp_samples: [{ labels: "{}", value: 12 }]
+        exp_samples: [{ labels: "{}", value: 16 }]
