@@ -12,7 +12,7 @@ async def test_up_takes_cdc_for_any_app_and_drops_it_again(tmp_path):
     async def slots_after_scenario(*options):
         async with Up(tmp_path, "--app", "examples.payout", *options) as up:
             env = {"SAGA_ENV_FILE": str(up.env_file)}
-            scenario = await saga("scenario", "approved", env=env)
+            scenario = await saga("scenario", env=env)
             assert scenario.code == 0, scenario.out + scenario.err
             status = await saga("status", "--json", env=env)
             assert status.code == 0, status.out

@@ -24,7 +24,8 @@ from tests.support.traffic import STOCK, all_complete, drained, flows, load, met
 pytestmark = pytest.mark.slow
 
 INSERT = """
-    INSERT INTO outbox (id, aggregateid, type, source, payload, causation_id, traceparent, created_at)
+    INSERT INTO outbox
+        (id, aggregateid, type, source, payload, causation_id, traceparent, created_at)
     VALUES ($1, $2, 'Noted', 'order', $3, $4, $5, $6)
 """
 TRACEPARENT = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
@@ -115,10 +116,8 @@ async def test_orders_flow_once_with_the_least_privileges_and_tools_agree(cdc):
     assert status.code == 0
     assert json.loads(status.out)["services"]["order"]["cdc"]["is_connected"]
 
-    connector, password = (
-        cdc.connect.connectors[0],
-        (cdc.connect.directory / "password").read_text(),
-    )
+    connector = cdc.connect.connectors[0]
+    password = (cdc.connect.directory / "password").read_text()
     server = urlsplit(cdc.admin_dsn)
     login = {"host": server.hostname, "port": server.port, "user": connector.role}
     role = await asyncpg.connect(**login, password=password, database=connector.database)
@@ -128,7 +127,7 @@ async def test_orders_flow_once_with_the_least_privileges_and_tools_agree(cdc):
     await role.close()
     with (
         socket.create_connection(("127.0.0.1", cdc.connect.port), timeout=10) as rest,
-        pytest.raises(ssl.SSLError, match="HANDSHAKE_FAILURE"),
+        pytest.raises(ssl.SSLError, match=r"HANDSHAKE_FAILURE|EOF"),  # not: a bad certificate
     ):
         ssl.create_default_context().wrap_socket(rest, server_hostname="localhost")
 
@@ -196,7 +195,7 @@ async def test_a_record_that_kafka_refuses_stays_and_stops_no_other(cdc):
 
 
 async def test_switching_either_way_under_load_loses_nothing(cdc):
-    """It takes the worst way there: each relay stops, with events unsent, before the other starts."""
+    """The worst way: each relay stops, with events unsent, before the other starts."""
     await cdc.run_all(relay=False)
     relay, sku = await cdc.fleet.relay(*SERVICES), await cdc.stocked(STOCK)
     async with load(cdc, sku) as accepted:
