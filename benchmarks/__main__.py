@@ -25,7 +25,7 @@ from benchmarks.sweep import MOST_CLIENTS
 from benchmarks.tables import show_run
 from benchmarks.workloads import RETAIL, WORKLOADS
 from saga_lab.stack import run_until_signalled
-from saga_lab.stack.jars import kafka_jars
+from saga_lab.stack.jars import connect_jars, kafka_jars
 from saga_lab.stack.prerequisites import find_java
 from saga_runtime.errors import UserError
 
@@ -40,7 +40,9 @@ def run(
     workloads: Annotated[str, Option(help=f"Some of {','.join(WORKLOADS)}.")] = "",
     clients: Annotated[str, Option(help="Counts to use in place of a sweep: 64,2000.")] = "",
     seconds: Annotated[float, Option(min=0.1, help="The shortest window.")] = 2,
-    warm_up: Annotated[float, Option(min=0, help="Seconds of load for a new broker.")] = 10,
+    warm_up: Annotated[
+        float, Option(min=0, help="Seconds of load for a new broker or Connect.")
+    ] = 10,
     runs: Annotated[int, Option(min=1)] = 1,
     results: Annotated[Path, Option(help="The JSON lines to add to.")] = RESULTS,
 ) -> None:
@@ -59,6 +61,8 @@ def run(
         kind.install()
     if any(kind.needs_kafka for kind in kinds):
         uvloop.run(kafka_jars(find_java()))
+    if any(kind.needs_connect for kind in kinds):
+        uvloop.run(connect_jars(find_java()))
     if any(kind.is_peer for kind in kinds):
         isolate()
     if plan.workloads != chosen:

@@ -12,9 +12,10 @@ import httptools
 
 from benchmarks.books import BenchmarkError, Books
 from benchmarks.sweep import Point
-from benchmarks.usage import Meter
+from benchmarks.usage import Meter, written_by
 from benchmarks.workloads import Cart
 from saga_lab.stack.ports import LOOPBACK
+from saga_runtime.postgres.database import Connection
 
 Request = Callable[[bytes, bytes], bytes]  # from an order's id and body
 
@@ -87,7 +88,12 @@ class Load:
                 self.clients.pop().transport.abort()
 
     async def measure(
-        self, clients: int, seconds: float, likely_per_s: float, processes: Mapping[str, int]
+        self,
+        clients: int,
+        seconds: float,
+        likely_per_s: float,
+        processes: Mapping[str, int],
+        postgres: Connection | None = None,
     ) -> Point:
         """A window lasts at least `seconds`, and a whole number of rounds of `clients` sagas.
 
@@ -97,11 +103,13 @@ class Load:
         ended = self._latencies_s = []
         opened_at, first = await self._until(lambda: len(ended) >= clients)  # a round to settle
         meter = Meter(processes)
+        before = await written_by(postgres) if postgres else (0, 0)
         closed_at, last = await self._until(
             lambda: (len(ended) - first) % clients == 0 and time.monotonic() >= opened_at + seconds,
             seconds,
         )
         cpu_s, peak_mb = meter.read()
+        after = await written_by(postgres) if postgres else (0, 0)
         ranked = sorted(ended[first:last])
         return Point(
             clients,
@@ -111,6 +119,8 @@ class Load:
             window_s=closed_at - opened_at,
             cpu_ms={name: 1000 * used_s / len(ranked) for name, used_s in cpu_s.items()},
             peak_mb=peak_mb,
+            wal_bytes=(after[0] - before[0]) / len(ranked),
+            commits=(after[1] - before[1]) / len(ranked),
         )
 
     def on_answer(self, client: _Client) -> None:

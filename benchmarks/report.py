@@ -24,6 +24,7 @@ TARGETS = {
     ("product", "carts-64"): 2,
     ("product", BY_LATENCY): 1,
     ("split", "carts"): 4,
+    ("orchestrated", "carts"): 2,
 }
 
 
@@ -90,6 +91,8 @@ def markdown(runs: Sequence[Run]) -> str:
         _table(_verdict_rows(runs)),
         "At each contender's peak on carts:",
         _table(_cost_rows(runs)),
+        "Load on Postgres for one saga, with commits counting only transactions that wrote:",
+        _table(_postgres_rows(runs)),
         "\n".join(failures),
     ]
     return "\n\n".join(filter(None, sections))
@@ -126,7 +129,7 @@ def _verdict_rows(runs: Sequence[Run]) -> Iterator[list[str]]:
         if contender in _contenders(runs) and workload in _workloads(runs):
             verdict = judge(runs, contender, workload)
             yield [
-                WORKLOADS[workload].title + (", four processes" if contender == "split" else ""),
+                WORKLOADS[workload].title + _title(contender).removeprefix(_title("product")),
                 ", ".join(map(_title, verdict.peers)),
                 ", ".join(map(_times, verdict.ratios)),
                 _times(verdict.median),
@@ -146,6 +149,20 @@ def _cost_rows(runs: Sequence[Run]) -> Iterator[list[str]]:
                 f"{median(point.cpu_ms[part] for point in points):.2f}",
                 f"{max(max(point.peak_mb[part]) for point in points):,.0f}",
             ]
+
+
+def _postgres_rows(runs: Sequence[Run]) -> Iterator[list[str]]:
+    yield ["Workload", "Contender", "CPU, ms", "WAL, kB", "Commits"]
+    for workload in ("carts", BY_LATENCY):
+        for name in _contenders(runs):
+            if points := _figures(runs, name, workload):
+                yield [
+                    WORKLOADS[workload].title,
+                    _title(name),
+                    f"{median(point.cpu_ms.get('Postgres', 0) for point in points):.2f}",
+                    f"{median(point.wal_bytes for point in points) / 1000:.1f}",
+                    f"{median(point.commits for point in points):.2f}",
+                ]
 
 
 def _table(rows: Iterator[list[str]]) -> str:

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
+import asyncpg
+
 from benchmarks.books import BenchmarkError, Books, audit
 from benchmarks.contenders import CONTENDERS
 from benchmarks.contenders.base import Contender
@@ -16,6 +18,7 @@ from benchmarks.sweep import Point, first_clients, is_enough, next_clients, peak
 from benchmarks.tables import show_point
 from benchmarks.workloads import WORKLOADS, Workload, small_carts, stock
 from saga_lab.stack import Kafka, Postgres, ProcessError
+from saga_runtime.postgres.database import Connection
 
 WARM_UP_CLIENTS = 64
 WARM_UP_S = 2
@@ -53,15 +56,19 @@ async def run_once(plan: Plan, directory: Path) -> AsyncGenerator[Result, None]:
 async def _turn(plan: Plan, name: str, directory: Path, kafka: Kafka) -> dict[str, list[Point]]:
     kind = CONTENDERS[name]
     workloads = {workload: WORKLOADS[workload] for workload in plan.workloads}
-    warm_up_s: float = WARM_UP_S
+    warm_up_s = plan.broker_warm_up_s if kind.needs_connect else WARM_UP_S  # another new JVM
     if kind.needs_kafka and not kafka.is_running:
         warm_up_s = plan.broker_warm_up_s
         await kafka.start()
     async with AsyncExitStack() as running:
-        postgres = await running.enter_async_context(Postgres(directory / "postgres"))
+        postgres = await running.enter_async_context(
+            Postgres(directory / "postgres", kind.postgres_settings)
+        )
+        admin = await asyncpg.connect(postgres.admin_dsn)
+        running.callback(admin.terminate)
         contender = kind(directory, postgres, kafka, running)
         await contender.start(stock(), provider_latency_ms=0)
-        turn = _Turn(plan, name, contender)
+        turn = _Turn(plan, name, contender, admin)
         try:
             await turn.warm_up(warm_up_s)
             points = {key: await turn.measure(key, workload) for key, workload in workloads.items()}
@@ -74,7 +81,8 @@ async def _turn(plan: Plan, name: str, directory: Path, kafka: Kafka) -> dict[st
 
 
 class _Turn:
-    def __init__(self, plan: Plan, name: str, contender: Contender) -> None:
+    def __init__(self, plan: Plan, name: str, contender: Contender, admin: Connection) -> None:
+        self._admin = admin
         self.seen = Books()
         self._plan, self._name, self._contender = plan, name, contender
         self._latency_ms = 0
@@ -96,7 +104,9 @@ class _Turn:
             async def take(clients: int) -> None:
                 likely_per_s = (points[-1] if points else known).per_s
                 points.append(
-                    await load.measure(clients, self._plan.window_s, likely_per_s, processes)
+                    await load.measure(
+                        clients, self._plan.window_s, likely_per_s, processes, self._admin
+                    )
                 )
                 show_point(self._name, name, points[-1])
 

@@ -26,6 +26,8 @@ class Point:
     window_s: float = 0
     cpu_ms: dict[str, float] = field(default_factory=dict)  # for one saga, by component
     peak_mb: dict[str, list[float]] = field(default_factory=dict)  # of each process
+    wal_bytes: float = 0  # that Postgres wrote for one saga
+    commits: float = 0  # likewise, of transactions that wrote
 
 
 def peak(points: Sequence[Point]) -> Point | None:

@@ -1,4 +1,4 @@
-"""CPU time and peak memory of families of processes, from Linux's /proc."""
+"""CPU time and peak memory of families of processes, from Linux's /proc; Postgres's writes."""
 
 import os
 import re
@@ -7,8 +7,12 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from saga_runtime.postgres.database import Connection
+
 LOAD_GENERATOR = "load generator"
 _TICKS_PER_S = os.sysconf("SC_CLK_TCK")
+# Unlike the statistics views, these are never out of date.
+_WRITTEN = "SELECT pg_current_wal_insert_lsn(), pg_snapshot_xmax(pg_current_snapshot())"
 
 
 class Meter:
@@ -45,6 +49,12 @@ class Meter:
         families = {name: list(family(pid)) for name, pid in self._roots.items()}
         families[LOAD_GENERATOR] = [os.getpid()]
         return {name: {p: cpu_s.get(p, 0) for p in pids} for name, pids in families.items()}
+
+
+async def written_by(postgres: Connection) -> tuple[int, int]:
+    """Bytes of WAL, and transactions that wrote, on the whole server so far."""
+    [(wal_bytes, next_xid)] = await postgres.fetch(_WRITTEN)
+    return wal_bytes, next_xid
 
 
 def _peak_mb(pid: int) -> float:

@@ -7,7 +7,7 @@ up as its compiler works, so the peer among them goes last.
 from benchmarks.contenders.base import Contender
 from benchmarks.contenders.dbos import Dbos
 from benchmarks.contenders.per_message import PerMessage
-from benchmarks.contenders.product import Product, SplitProduct
+from benchmarks.contenders.product import Cdc, Orchestrated, OrchestratedCdc, Product, SplitProduct
 from benchmarks.contenders.restate import Restate
 
 CONTENDERS: dict[str, type[Contender]] = {
@@ -15,5 +15,8 @@ CONTENDERS: dict[str, type[Contender]] = {
     "dbos": Dbos,
     "split": SplitProduct,
     "product": Product,
+    "orchestrated": Orchestrated,
+    "cdc": Cdc,
+    "orchestrated-cdc": OrchestratedCdc,
     "per-message": PerMessage,
 }

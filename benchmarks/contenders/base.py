@@ -36,6 +36,8 @@ class Contender(ABC):
     title: ClassVar[str]
     is_peer: ClassVar[bool] = True
     needs_kafka: ClassVar[bool] = False
+    needs_connect: ClassVar[bool] = False
+    postgres_settings: ClassVar[Mapping[str, str]] = {}
 
     port: int
 

@@ -49,3 +49,14 @@ def test_only_swept_runs_beside_a_peer_are_read_back_as_comparisons(tmp_path):
         append_result(tmp_path / "results.jsonl", result)
 
     assert comparisons(read_results(tmp_path / "results.jsonl")) == [whole]
+
+
+def test_load_on_postgres_is_the_median_at_each_runs_peak():
+    def cdc(name, cpu_ms, wal_bytes, commits):
+        slower = Point(8, 100, 1, 1, 1, {"Postgres": 9}, {"Postgres": [1]}, 90_000, 9)
+        best = Point(64, 900, 1, 1, 1, {"Postgres": cpu_ms}, {"Postgres": [1]}, wal_bytes, commits)
+        return [Result(name, "cdc", points={"carts": [slower, best]})]
+
+    runs = [cdc("1", 0.5, 20_000, 0.3), cdc("2", 0.7, 21_500, 0.1), cdc("3", 0.4, 30_000, 0.2)]
+
+    assert "with Debezium | 0.50 | 21.5 | 0.20 |" in markdown(runs)
