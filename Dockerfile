@@ -17,7 +17,7 @@ RUN python -m pip --python /opt/saga install -c constraints.txt '.[stripe,easypo
 FROM base
 # A new volume takes the owner of the folder that it is mounted on.
 RUN useradd --uid 10001 --user-group saga && mkdir /secrets && cd /secrets \
- && install -d -o saga -g saga postgres tokens order inventory payment shipping
+ && install -d -o saga -g saga postgres tokens order inventory payment shipping connect
 COPY --from=build /opt/saga /opt/saga
 COPY --chown=saga deploy/provision.py /opt/provision.py
 ENV PATH=/opt/saga/bin:$PATH PYTHONUNBUFFERED=1 SAGA_HOST=0.0.0.0

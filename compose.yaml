@@ -19,6 +19,7 @@ x-daemon: &daemon
 x-kafka: &kafka
   SAGA_KAFKA_BOOTSTRAP: kafka:9092
   SAGA_PARTITIONS: "4" # so that --scale shares the work
+  SAGA_DRIVER: ${SAGA_DRIVER:-choreography}
 
 x-tokens: &tokens
   SAGA_ENV_FILE: /secrets/tokens/env
@@ -73,7 +74,7 @@ services:
     image: postgres:17.11-trixie
     restart: unless-stopped
     stop_grace_period: 60s
-    command: [postgres, -c, max_connections=500]
+    command: [postgres, -c, max_connections=500, -c, "wal_level=${WAL_LEVEL:-replica}"]
     shm_size: 256mb
     environment:
       POSTGRES_PASSWORD_FILE: /secrets/postgres/password
@@ -211,7 +212,37 @@ services:
     environment: { <<: *kafka, SAGA_SHIPPING_DSN_FILE: /secrets/shipping/dsn }
     volumes: ["shipping-dsn:/secrets/shipping:ro"]
 
+  # docker compose --env-file deploy/cdc.env up
+
+  cdc-setup:
+    <<: *operator
+    profiles: [cdc]
+    entrypoint: [python, /opt/provision.py]
+    command: cdc
+    volumes:
+      - tokens:/secrets/tokens:ro
+      - order-dsn:/secrets/order:ro
+      - inventory-dsn:/secrets/inventory:ro
+      - payment-dsn:/secrets/payment:ro
+      - shipping-dsn:/secrets/shipping:ro
+      - postgres-password:/secrets/postgres:ro
+      - connect:/secrets/connect
+    depends_on:
+      migrate: { condition: service_completed_successfully }
+
+  connect:
+    <<: *daemon
+    profiles: [cdc]
+    image: ${COMPOSE_PROJECT_NAME}-connect:local
+    build: { context: deploy, dockerfile: connect.Dockerfile }
+    attach: false
+    tmpfs: [/tmp]
+    volumes: ["connect:/secrets/connect"]
+    depends_on:
+      cdc-setup: { condition: service_completed_successfully }
+
 volumes:
+  connect:
   kafka-data:
   postgres-data:
   postgres-password:

@@ -47,14 +47,14 @@ class Connector:
 
     def setup_sql(self) -> list[str]:
         """The role needs no privilege on any table, as the connector takes no snapshot."""
+        inserts = "FOR TABLE outbox WITH (publish = 'insert')"
+        database = '"' + self.database.replace('"', '""') + '"'
         return [
-            f"DO $$ BEGIN CREATE ROLE {self.role} LOGIN REPLICATION;"
-            " EXCEPTION WHEN duplicate_object THEN NULL; END $$",
-            f"GRANT CONNECT ON DATABASE {self._quoted_database} TO {self.role}",
+            _unless("duplicate_object", f"CREATE ROLE {self.role} LOGIN REPLICATION"),
+            f"GRANT CONNECT ON DATABASE {database} TO {self.role}",
             "CREATE OR REPLACE TRIGGER saga_fill_for_cdc BEFORE INSERT ON outbox"
             " FOR EACH ROW EXECUTE FUNCTION saga_fill_for_cdc()",
-            f"DO $$ BEGIN CREATE PUBLICATION {PUBLICATION} FOR TABLE outbox"
-            " WITH (publish = 'insert'); EXCEPTION WHEN duplicate_object THEN NULL; END $$",
+            _unless("duplicate_object", f"CREATE PUBLICATION {PUBLICATION} {inserts}"),
         ]
 
     def teardown_sql(self) -> list[str]:
@@ -64,13 +64,8 @@ class Connector:
             f" WHERE slot_name = '{self.slot}'",
             f"DROP PUBLICATION IF EXISTS {PUBLICATION}",
             "DROP TRIGGER IF EXISTS saga_fill_for_cdc ON outbox",
-            f"REVOKE CONNECT ON DATABASE {self._quoted_database} FROM {self.role}",
-            f"DROP ROLE {self.role}",
+            _unless("undefined_object", f"DROP OWNED BY {self.role}; DROP ROLE {self.role}"),
         ]
-
-    @property
-    def _quoted_database(self) -> str:
-        return '"' + self.database.replace('"', '""') + '"'
 
     def _reading(self) -> dict[str, str]:
         return {
@@ -137,6 +132,11 @@ class Connector:
             "topic.creation.default.replication.factor": "-1",
             "topic.creation.default.retention.ms": "3600000",
         }
+
+
+def _unless(condition: str, sql: str) -> str:
+    """So that a script can be run twice."""
+    return f"DO $$ BEGIN {sql}; EXCEPTION WHEN {condition} THEN NULL; END $$"
 
 
 def _address(dsn: str) -> dict[str, str]:

@@ -25,6 +25,7 @@ from saga_runtime.settings import Environment
 # What Postgres needs. Each service takes a slot and a sender.
 LOGICAL_WAL = {"wal_level": "logical", "max_replication_slots": "100", "max_wal_senders": "100"}
 
+_STANDALONE = "org.apache.kafka.connect.cli.ConnectStandalone"
 _JSON = "org.apache.kafka.connect.json.JsonConverter"
 _WORKER = {
     "key.converter": _JSON,  # a worker must name these, though each connector has its own
@@ -57,26 +58,23 @@ class Connect(Process):
         self._password = remember(self.directory / "password", secrets.token_hex(24))
 
     async def set_up(self) -> None:
+        """Prepares the databases, and writes every file that the worker needs."""
         for connector in self.connectors:
             password = f"ALTER ROLE {connector.role} PASSWORD '{self._password}'"
             async with _connected(self._admin_dsn, connector.database) as admin:
                 for statement in [*connector.setup_sql(), password]:
                     await admin.execute(statement)
-
-    async def _prepare(self) -> None:
-        java = await asyncio.to_thread(find_java)
-        # Its REST API has no login, can run code, and cannot be turned off. Nobody can connect
+            write_private(self.directory / _file_of(connector), json.dumps(connector.as_json()))
+        # The REST API has no login, can run code, and cannot be turned off. But nobody can connect
         # to an HTTPS listener that has no certificate.
         rest = f"https://{LOOPBACK}:{self.port}"
         worker = {**_WORKER, "bootstrap.servers": self._bootstrap, "listeners": rest}
         write_properties(self.directory / "worker.properties", worker)
-        files = {f"{each.slot}.json": json.dumps(each.as_json()) for each in self.connectors}
-        for name, text in files.items():
-            write_private(self.directory / name, text)
-        self._command = [
-            *(java, *JAVA_OPTIONS, "-cp", await connect_jars(java) / "*"),
-            *("org.apache.kafka.connect.cli.ConnectStandalone", "worker.properties", *files),
-        ]
+
+    async def _prepare(self) -> None:
+        java = await asyncio.to_thread(find_java)
+        run = [str(java), *JAVA_OPTIONS, "-cp", str(await connect_jars(java) / "*")]
+        self._command = [*run, _STANDALONE, "worker.properties", *map(_file_of, self.connectors)]
         env = {**os.environ, PASSWORD_VARIABLE: self._password}
         self._options = {"cwd": self.directory, "env": env}
 
@@ -106,6 +104,10 @@ async def drop_slots(admin_dsn: str) -> None:
             " WHERE starts_with(slot_name, $1)",
             SLOT_PREFIX,
         )
+
+
+def _file_of(connector: Connector) -> str:
+    return f"{connector.slot}.json"
 
 
 @asynccontextmanager

@@ -15,19 +15,21 @@ DEBEZIUM_VERSION = "3.7.1.Final"
 FETCH_TIMEOUT_S = 900
 COPY_JARS = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies"
 _LOGGER = "org.slf4j:slf4j-simple:1.7.36"
-_CONNECT_PARTS = ("runtime", "json", "transforms")
+CONNECT_ARTIFACTS = (
+    *(f"org.apache.kafka:connect-{p}:{KAFKA_VERSION}" for p in ("runtime", "json", "transforms")),
+    f"io.debezium:debezium-connector-postgres:{DEBEZIUM_VERSION}",
+    _LOGGER,
+)
 
 
 async def kafka_jars(java: Path) -> Path:
-    artifacts = [f"org.apache.kafka:kafka_2.13:{KAFKA_VERSION}"]
+    artifacts = [f"org.apache.kafka:kafka_2.13:{KAFKA_VERSION}", _LOGGER]
     return await _cached(f"kafka-{KAFKA_VERSION}", f"Kafka {KAFKA_VERSION}", artifacts, java)
 
 
 async def connect_jars(java: Path) -> Path:
-    artifacts = [f"org.apache.kafka:connect-{part}:{KAFKA_VERSION}" for part in _CONNECT_PARTS]
-    artifacts.append(f"io.debezium:debezium-connector-postgres:{DEBEZIUM_VERSION}")
     name = f"connect-{KAFKA_VERSION}-debezium-{DEBEZIUM_VERSION}"
-    return await _cached(name, f"Kafka Connect and Debezium {DEBEZIUM_VERSION}", artifacts, java)
+    return await _cached(name, f"Debezium {DEBEZIUM_VERSION}", CONNECT_ARTIFACTS, java)
 
 
 async def _cached(name: str, title: str, artifacts: Sequence[str], java: Path) -> Path:
@@ -46,7 +48,7 @@ async def _fetch(jars: Path, title: str, artifacts: Sequence[str], java: Path) -
     command = [str(find_maven()), "--batch-mode", "--strict-checksums", "-DoutputDirectory=."]
     print(f"Fetching {title} through Maven into {jars}, once.", file=sys.stderr)
     with building(jars) as draft:
-        (draft / "pom.xml").write_text(_pom([*artifacts, _LOGGER]))
+        (draft / "pom.xml").write_text(_pom(artifacts))
         env = {**os.environ, "PATH": os.pathsep.join([str(java.parent), *os.get_exec_path()])}
         options = {"cwd": draft, "env": env}
         maven = Process("Maven", jars.with_name("maven.log"), [*command, COPY_JARS], options)

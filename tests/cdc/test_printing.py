@@ -1,9 +1,12 @@
 import json
+from xml.etree import ElementTree
 
 import pytest
 
 from outbox_relay.cdc.connector import Connector
+from saga_lab.stack.jars import CONNECT_ARTIFACTS
 from saga_runtime.errors import UserError
+from tests.support.images import ROOT
 from tests.support.system import saga
 
 
@@ -35,3 +38,8 @@ def test_deployments_on_one_server_have_slots_of_their_own_with_names_that_fit()
 def test_a_dsn_that_debezium_cannot_use_is_refused(dsn):
     with pytest.raises(UserError, match="SAGA_ORDER_DSN must name a host"):
         Connector(env(dsn), "order")
+
+
+def test_compose_builds_connect_from_the_jars_that_the_tests_run():
+    dependencies = ElementTree.parse(ROOT / "deploy/connect.pom.xml").iter("dependency")
+    assert tuple(":".join(part.text for part in each) for each in dependencies) == CONNECT_ARTIFACTS

@@ -21,7 +21,7 @@ class Compose:
             for service, port in default_ports({}).items()
             if not is_free(port)
         }
-        ours = ("SAGA_", "COMPOSE_", "NO_RELAY")
+        ours = ("SAGA_", "COMPOSE_", "NO_RELAY", "WAL_LEVEL")
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
         self.env = inherited | self.ports | {"COMPOSE_PROJECT_NAME": unique("saga-checks")}
 
