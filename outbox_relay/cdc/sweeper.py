@@ -23,7 +23,7 @@ from saga_runtime.engine.metrics import Metrics
 from saga_runtime.errors import OutageError
 from saga_runtime.kafka.clients import TIMEOUT_S, Kafka, offset_at
 from saga_runtime.kafka.fetching import fetch, leaders
-from saga_runtime.kafka.topic import require_safe_topic
+from saga_runtime.kafka.topic import require_still_safe
 from saga_runtime.postgres.slot import SLOT, Slot
 
 _EVERY_S = 0.5
@@ -85,7 +85,6 @@ class Sweeper:
 
     async def _turn(self) -> None:
         if await self._slot_while_active():
-            await require_safe_topic(self._kafka)
             await self._membership.require_topic()
             async with self._kafka.admin() as admin, self._kafka.consumer() as consumer:
                 since = await self._database.fetch_value(_OLDEST)
@@ -99,6 +98,7 @@ class Sweeper:
             seen, is_at_end = await tail.events_of(self._database.service)
             await self._membership.confirm()
             if seen:
+                await tail.require_safe()  # it may have been altered since the last round
                 keys = json.dumps(dict.fromkeys(seen))
                 await self._vacuum.after(await self._database.fetch_value(_REMOVE, keys))
             if is_at_end and passed:
@@ -131,14 +131,14 @@ class _Tail:
     ) -> None:
         self._kafka, self._admin, self._consumer, self._since = kafka, admin, consumer, since
         self._positions: dict[TopicPartition, int] = {}
+        self._led: dict[int, list[TopicPartition]] = {}  # a fetch fails once this is out of date
 
     async def events_of(self, service: str) -> tuple[list[str], bool]:
         """The id and time of each since the last call, and whether that is all there is."""
         seen, source = list[str](), service.encode()
         async with asyncio.timeout(TIMEOUT_S):
             ends = await self._ends()
-            led = await leaders(self._consumer, list(ends))
-        for leader, partitions in led.items():
+        for leader, partitions in self._led.items():
             while behind := {p: at for p in partitions if (at := self._positions[p]) < ends[p]}:
                 chunks = len(seen) < _MAX_SEEN and await fetch(self._consumer, leader, behind)
                 if not chunks:
@@ -152,11 +152,19 @@ class _Tail:
                     )
         return seen, True
 
+    async def require_safe(self) -> None:
+        await require_still_safe(self._consumer._client, self._kafka.topic)
+
     async def _ends(self) -> dict[TopicPartition, int]:
         partitions = await self._kafka.partitions(self._admin)
         for partition in set(partitions) - self._positions.keys():
             self._positions[partition] = await offset_at(self._consumer, partition, self._since)
-        return dict(await self._consumer.end_offsets(partitions))
+        if len(partitions) != sum(map(len, self._led.values())):
+            self._led = await leaders(self._consumer, partitions)
+        ends: dict[TopicPartition, int] = await self._consumer.end_offsets(partitions)
+        if any(ends.get(partition, -1) < at for partition, at in self._positions.items()):
+            raise OutageError(f"the topic {self._kafka.topic} was cut back, or made again")
+        return ends
 
 
 def _id_and_time(headers: envelope.Headers) -> str:

@@ -19,7 +19,7 @@ from saga_runtime import envelope
 from saga_runtime.postgres.slot import SLOT
 from tests.support.images import ROOT
 from tests.support.system import until
-from tests.support.traffic import STOCK, all_complete, drained, flows, load, metric, place
+from tests.support.traffic import STOCK, all_complete, drained, flows, load, logs, metric, place
 
 pytestmark = pytest.mark.slow
 
@@ -59,6 +59,12 @@ async def as_admin(cdc, *statements):
             await admin.execute(statement)
     finally:
         await admin.close()
+
+
+async def alter_topic(cdc, configs):
+    async with cdc.kafka.admin() as admin:
+        topic = ConfigResource(ConfigResourceType.TOPIC, cdc.kafka.topic, configs)
+        await admin.alter_configs([topic])
 
 
 async def slot_is(cdc, column):
@@ -175,10 +181,7 @@ async def test_no_order_goes_with_a_slot(cdc, fate):
 
 
 async def test_a_record_that_kafka_refuses_stays_and_stops_no_other(cdc):
-    configs = {"flush.messages": "1", "message.timestamp.before.max.ms": "3600000"}
-    async with cdc.kafka.admin() as admin:
-        topic = ConfigResource(ConfigResourceType.TOPIC, cdc.kafka.topic, configs)
-        await admin.alter_configs([topic])
+    await alter_topic(cdc, {"flush.messages": "1", "message.timestamp.before.max.ms": "3600000"})
     sku = await under_cdc(cdc)
     now = datetime.now(UTC)
     await cdc.sql("order", INSERT, "old", "old", "{}", None, None, now - timedelta(hours=2))
@@ -192,6 +195,18 @@ async def test_a_record_that_kafka_refuses_stays_and_stops_no_other(cdc):
     await until(only_the_huge_one_is_held, 60)
     assert list(await notes(cdc)) == ["old"]
     assert "skipping" in (await cdc.saga("parked", "list")).out
+
+
+async def test_a_row_stays_while_its_topic_could_lose_it(cdc):
+    await under_cdc(cdc)
+    await alter_topic(cdc, {})  # one replica, which no longer syncs
+    await cdc.sql("order", INSERT, "note", "note", "{}", None, None, datetime.now(UTC))
+    await logs(cdc.fleet.running("order")[0], "could lose events")
+    assert list(await notes(cdc)) == ["note"]
+    assert len(await cdc.sql("order", "SELECT FROM outbox")) == 1
+
+    await alter_topic(cdc, {"flush.messages": "1"})
+    await drained(cdc)
 
 
 async def test_switching_either_way_under_load_loses_nothing(cdc):
