@@ -48,10 +48,16 @@ def release(hold: Hold, why: Unwinding, stock: Counters) -> StockReleased:
 class Reservations(ColumnPart[Hold]):
     row_type, table, statuses = Hold, "reservations", POSITIONS
     holds, noun = "stock", "order"
+    imaged = ("status", "unwinding", "escalation")
+    kept_in_columns = (OrderCreated, StockReservationFailed)
     reads_counters = True
 
     def counters_for(self, fact: Fact) -> Iterable[str]:
         return fact.cart if isinstance(fact, OrderCreated) else ()
+
+    def counted(self, row: Hold) -> dict[str, tuple[int, int]]:
+        is_held, is_sold = row.status is Status.PENDING, row.status is Status.RESERVED
+        return {sku: (units * is_held, -units * is_sold) for sku, units in row.cart.items()}
 
     def remember(self, turn: Turn[Hold], fact: Fact) -> None:
         if isinstance(fact, OrderCreated):

@@ -18,6 +18,12 @@ STOCK = Counters(
         WHERE sku = ANY({keys})
     """,
     find="SELECT sku FROM stock WHERE sku = ANY({keys})",
+    supply="""
+        INSERT INTO stock (sku, on_hand, supplied)
+        SELECT sku, units, units FROM unnest({keys}) sku, CAST({units} -> sku AS bigint) units
+        ON CONFLICT (sku) DO UPDATE SET on_hand = stock.on_hand + excluded.on_hand,
+                                        supplied = stock.supplied + excluded.supplied
+    """,
 )
 
 _LEVEL = "sku, on_hand, reserved, on_hand - reserved AS available"

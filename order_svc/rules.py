@@ -11,6 +11,7 @@ from saga_runtime.protocol.owner import Owner
 @checkout.serves("order")
 class Orders(Owner[Order]):
     row_type, table, start_request = Order, "orders", Place
+    kept_in_columns = (OrderCreated,)
     noun, cancelled_by = "order", "the customer"
 
     def __init__(self, plan: Plan, service: str) -> None:

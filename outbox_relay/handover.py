@@ -26,9 +26,9 @@ class Handover:
     def on_commit(self, batch: Batch[Any]) -> None:
         if batch.has_history:  # another process may have written these orders' earlier events
             self._needs_poll = True
-        for seq, envelope in zip(batch.outbox_seqs, batch.outbox, strict=True):
+        for seq, envelope, image in zip(batch.outbox_seqs, batch.outbox, batch.images, strict=True):
             if seq not in self._sent_unasked:
-                self._rows[seq] = Unsent(seq, batch.committed_at, envelope, self._deployment)
+                self._rows[seq] = Unsent(seq, batch.committed_at, envelope, self._deployment, image)
                 self._size_bytes += len(envelope.payload)
         if self._size_bytes > MAX_ROUND_BYTES:
             self.distrust()

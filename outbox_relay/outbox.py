@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import NamedTuple
 
-from saga_runtime.envelope import Envelope
+from saga_runtime.envelope import ROW, SEQUENCE, Envelope
 from saga_runtime.postgres.database import Database
 
 LEASE_S = 5
@@ -36,7 +36,8 @@ _LEASE = lease_sql("relay_lease", "EXISTS (SELECT FROM outbox WHERE retry_at IS 
 _REMOVE_AND_READ = f"""
     WITH removed AS (DELETE FROM outbox WHERE $3 AND seq = ANY($1::bigint[]))
     SELECT bytes_so_far,
-           seq, created_at, id, aggregateid, type, source, payload, causation_id, traceparent
+           seq, created_at, row_image,
+           id, aggregateid, type, source, payload, causation_id, traceparent
     FROM (
         SELECT *, sum(size_bytes) OVER (ORDER BY seq) AS bytes_so_far FROM outbox
         WHERE seq NOT IN (SELECT unnest($1::bigint[]))
@@ -53,7 +54,12 @@ class Unsent(NamedTuple):
     time: datetime
     envelope: Envelope
     deployment: str | None = None
+    image: str = ""
     timestamp: datetime | None = None  # of the Kafka record, if that is not `time`
+
+    def headers(self) -> list[tuple[str, bytes]]:
+        for_recovery = [(ROW, self.image.encode()), (SEQUENCE, b"%d" % self.seq)]
+        return self.envelope.headers(self.time, self.deployment) + for_recovery
 
 
 class Vacuum:
@@ -72,6 +78,7 @@ class Outbox:
     def __init__(self, database: Database, deployment: str) -> None:
         self._database = database
         self._deployment = deployment
+        self.epoch = database.epoch  # in which the rows were numbered
         self.holds_orders = False
         self._vacuum = Vacuum(database)
         self._holder = secrets.token_hex(8)
@@ -87,10 +94,10 @@ class Outbox:
     ) -> tuple[list[Unsent], bool]:
         """Passes exactly the acknowledged rows. Returns the oldest others, and if more wait."""
         await self._vacuum.after(len(acknowledged) if remove else 0)
-        rows = await self._database.fetch(_REMOVE_AND_READ, acknowledged, limit, remove)
+        rows = await self._database.fetch(_REMOVE_AND_READ, acknowledged, limit, remove, epoch=self.epoch)
         unsent = [
-            Unsent(seq, time, Envelope(*rest), self._deployment)
-            for _, seq, time, *rest in rows
+            Unsent(seq, time, Envelope(*rest), self._deployment, image)
+            for _, seq, time, image, *rest in rows
             if seq
         ]
         return unsent, len(unsent) == limit or (rows[-1][0] or 0) >= MAX_ROUND_BYTES

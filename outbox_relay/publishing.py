@@ -25,12 +25,12 @@ async def publish(producer: AIOKafkaProducer, topic: str, rows: Sequence[Unsent]
             deliveries = []
             for partition, queue in queues.items():
                 batch = producer.create_batch()
-                for _, time, envelope, deployment, timestamp in queue:
+                for row in queue:
                     if not batch.append(
-                        timestamp=int((timestamp or time).timestamp() * 1000),
-                        key=envelope.key.encode(),
-                        value=envelope.payload.encode(),
-                        headers=envelope.headers(time, deployment),
+                        timestamp=int((row.timestamp or row.time).timestamp() * 1000),
+                        key=row.envelope.key.encode(),
+                        value=row.envelope.payload.encode(),
+                        headers=row.headers(),
                     ):
                         break
                 del queue[: batch.record_count()]

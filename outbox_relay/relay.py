@@ -63,6 +63,9 @@ class Relay:
 
     async def _relay(self) -> None:
         self.handover.distrust()
+        if (epoch := self._membership.database.epoch) != self._outbox.epoch:
+            # A restored database gives those numbers to other rows.
+            self._acknowledged, self._outbox.epoch = [], epoch
         await self._check_topic(require_safe_topic(self._kafka))
         await self._membership.require_topic()
         async with self._kafka.producer(max_batch_size=MAX_BATCH_BYTES) as producer:

@@ -28,6 +28,11 @@ _FLAGS = {StockReserved.__name__: "is_stock_held", CourierBooked.__name__: "is_c
 class Payments(ColumnPart[Payment]):
     row_type, table, statuses = Payment, "payments", POSITIONS
     holds, noun, refusals_field = "money", "order", "undo_attempt"
+    imaged = (
+        *("status", "reference", "replaced_intents", "undo_attempt", "is_done_by_hand"),
+        *(*_FLAGS.values(), "approved_by", "unwinding", "escalation"),
+    )
+    kept_in_columns = (OrderCreated,)
     own_calls = {  # noqa: RUF012
         PaymentAuthorized: calls.Authorize,
         PaymentVoided: calls.Void,

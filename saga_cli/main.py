@@ -25,7 +25,7 @@ COMMANDS = (
     "trace",
     "status",
     "console",
-    "rewind",
+    "recover",
     "audit",
     "parked",
     "erase",

@@ -1,5 +1,6 @@
 """Starts services and relays."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Any
@@ -20,15 +21,28 @@ from saga_runtime.postgres.schema import require_migrated
 from saga_runtime.settings import Environment
 
 
-async def start_services(env: Environment, names: Sequence[str], with_relays: bool) -> Stages:
+async def build_services(
+    env: Environment, names: Sequence[str]
+) -> tuple[list[Participant[Any]], bool]:
+    """They are checked against their databases, but not started. Also says if Kafka answered."""
     packages = find_all(names, env)
     services: list[Participant[Any]] = [package.build(env) for package in packages]
     memberships = [service.membership for service in services]
-    await _check_setup(env, packages, memberships)
+    kafka_answers = await _check_setup(env, packages, memberships)
     for service in services:
         await _once_it_answers(service.name, service.require_tables)
     for membership in memberships:
         await _once_it_answers(membership.database.service, partial(_take_over, env, membership))
+    return services, kafka_answers
+
+
+async def start_services(env: Environment, names: Sequence[str], with_relays: bool) -> Stages:
+    services, kafka_answers = await build_services(env, names)
+    memberships = [service.membership for service in services]
+    checks = (
+        _passes_if_kafka_answers(m.require_continuity()) for m in memberships if kafka_answers
+    )
+    await asyncio.gather(*checks)
     return [
         [loop for service in services for loop in service.sources],
         [loop for service in services for loop in service.callers],
@@ -61,7 +75,7 @@ def _embed_sweeper(service: Participant[Any]) -> Sweeper:
 
 async def _check_setup(
     env: Environment, packages: Sequence[Service | Package], memberships: Sequence[Membership]
-) -> None:
+) -> bool:
     """A wrong setting stops start-up. A database that is away is waited for; Kafka is not."""
     kafka = Kafka(env)
     for package in packages:
@@ -75,6 +89,7 @@ async def _check_setup(
     require_one_deployment({each.database.service: each.deployment for each in memberships})
     for membership in memberships:
         kafka_answers = kafka_answers and await _passes_if_kafka_answers(membership.require_topic())
+    return kafka_answers
 
 
 async def _passes_if_kafka_answers(check: Awaitable[None]) -> bool:

@@ -112,6 +112,12 @@ class Adjustment(NamedTuple):
     held_sign: int
     total_sign: int
 
+    def add_to(self, changes: dict[str, tuple[int, int]]) -> None:
+        """`changes` has the change in (held, total) so far, by counter."""
+        for key, units in self.units.items():
+            held, total = changes.get(key, (0, 0))
+            changes[key] = (held + self.held_sign * units, total + self.total_sign * units)
+
 
 def take(units: Mapping[str, int]) -> Adjustment:
     return Adjustment(units, +1, 0)

@@ -16,6 +16,8 @@ TIME = "ce_time"
 CAUSATION_ID = "ce_causationid"
 DEPLOYMENT = "ce_deployment"
 TRACEPARENT = "traceparent"
+ROW = "saga_row"  # on a saga's last event of each commit, and otherwise empty
+SEQUENCE = "saga_seq"  # rises with the publishing service's commits
 
 
 def event_id(saga_id: str, step: str) -> str:
@@ -71,6 +73,12 @@ def _iso_format(time: datetime) -> bytes:
 def is_foreign(headers: Headers, deployment: bytes) -> bool:
     """An event that names no deployment is ours, as producers need not name one."""
     return header(headers, DEPLOYMENT) not in (deployment, None, b"")
+
+
+def own_image(headers: Headers, service: bytes, deployment: bytes) -> bytes | None:
+    """The image of a row, if this service of this deployment sent one with the event."""
+    is_own = header(headers, SOURCE) == service and header(headers, DEPLOYMENT) == deployment
+    return header(headers, ROW) if is_own else None
 
 
 def header(headers: Headers, name: str) -> bytes | None:

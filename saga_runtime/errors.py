@@ -23,6 +23,10 @@ class OutageError(Exception):
     """A dependency cannot answer now. The same request may succeed later."""
 
 
+class ServerChangedError(OutageError):
+    """The database may not be the one that a statement was meant for, so it was not run."""
+
+
 class BusyError(OutageError):
     """The database is up, but cannot take this piece of work now. The message is safe to show."""
 

@@ -11,6 +11,7 @@ from saga_runtime.calls import Provider
 from saga_runtime.decision import Call, CallContext, S, State
 from saga_runtime.engine.batch import BEHIND_PARKED, Batch
 from saga_runtime.engine.caller import Caller
+from saga_runtime.engine.continuity import Continuity
 from saga_runtime.engine.deadlines import Deadlines
 from saga_runtime.engine.deferred import DeferredEvents
 from saga_runtime.engine.deployment import Membership
@@ -76,7 +77,8 @@ class Participant(Generic[S]):
         self.tokens = Tokens.read(env)
         self.database = Database(env, self.name)
         self.kafka = Kafka(env)
-        self.membership = Membership(self.database, self.kafka)
+        self._continuity = Continuity(self.database, self.kafka)
+        self.membership = Membership(self.database, self.kafka, self._continuity)
         self.inbox = Inbox()
         self.pulses: list[Pulse] = []
         self.metrics = Metrics(self.database, self.pulses)
@@ -87,15 +89,21 @@ class Participant(Generic[S]):
         parked = ParkedEvents(self.database, self.inbox)
         self.add_admin_routes(operator_routes(self.inbox, parked, resolving))
 
-        start_time = partial(_start_time, self.database, start)
+        self.start_time = partial(_start_time, self.database, start)
         consumer = Consumer(
-            self.name, self.inbox, self.kafka, self.membership, self.metrics, start_time
+            self.name, self.inbox, self.kafka, self.membership, self.metrics, self.start_time
         )
         deferred = DeferredEvents(self.database, self.inbox)
-        self._on_commit = [self.metrics.count, consumer.on_commit, deferred.on_commit]
+        self._on_commit = [
+            self.metrics.count,
+            consumer.on_commit,
+            deferred.on_commit,
+            self._continuity.on_commit,
+        ]
         # Sources stop first, then callers, then writers, so what is under way gets recorded.
         self.sources: list[Loop] = [self.server]
         self.callers: list[Caller[Any]] = []
+        self.providers: dict[str, Provider[Any]] = {}  # by table
         self.writer = self.add_rules(rules, table, counters=counters, provider=provider, plan=plan)
         self.store = self.writer.store
         for loop in (consumer, deferred, Upkeep(env, self.database, parked)):
@@ -112,11 +120,14 @@ class Participant(Generic[S]):
     ) -> Writer[T]:
         """Each plan that the service is in has its own table, writer, deadlines and calls."""
         first_new = len(self.pulses)
-        writer = Writer(store := Store(self.database, rules, table, counters, plan))
+        writer = Writer(
+            store := Store(self.database, rules, table, counters, plan), self._continuity
+        )
         writer.on_commit += [*self._on_commit, partial(_log_trouble, writer.pulse, store.noun)]
         self.pulses.append(writer.pulse)
         self.add_source(Deadlines(store, writer, self.kafka))
         if provider:
+            self.providers[table] = provider
             self.callers.append(Caller(store, writer, _only_while_bound(provider, self.membership)))
             self.pulses.append(self.callers[-1].pulse)
         for pulse in self.pulses[first_new:] if self.inbox.writers else ():

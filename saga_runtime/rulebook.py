@@ -43,6 +43,8 @@ class Rulebook(Generic[S]):
         self.only_under: dict[type, Driver] = {}  # the events that one driver alone needs here
         # Set if the rules come from a plan: it runs the handler of one of their calls.
         self.perform: Callable[[Call, S, Any], Awaitable[object]] | None = None
+        # What of a row goes on the topic, for recovery. A hand-written state may hold any secret.
+        self.image_of: Callable[[S], dict[str, object]] = lambda _: {}
 
     def on(self, *, reads: Reads | None = None) -> Callable[[Decide], Decide]:
         """Registers `rule(message, state)` for the types that `message` is annotated with.

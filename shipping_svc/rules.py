@@ -21,7 +21,7 @@ from saga_runtime.protocol.route import Leg
 from saga_runtime.protocol.rows import Phase
 from saga_runtime.resolutions import Retry
 from shipping_svc import calls
-from shipping_svc.state import POSITIONS, Shipment, Status
+from shipping_svc.state import POSITIONS, UNDONE, Shipment, Status
 
 _WHEN_ABANDONING = {Phase.UNDOING: Status.ABANDONING, Phase.UNDONE: Status.ABANDONED}
 
@@ -30,6 +30,11 @@ _WHEN_ABANDONING = {Phase.UNDOING: Status.ABANDONING, Phase.UNDONE: Status.ABAND
 class Shipments(ColumnPart[Shipment]):
     row_type, table, statuses = Shipment, "shipments", POSITIONS
     holds, noun, refusals_field = "a courier", "order", "label_attempt"
+    imaged = (
+        *("status", "reference", "tracking_code", "slot_day", "label_attempt", "is_done_by_hand"),
+        *("is_authorized", "unwinding", "escalation"),
+    )
+    kept_in_columns = (OrderCreated,)
     reads_counters = True
     own_calls = {  # noqa: RUF012
         CourierBooked: calls.Book,
@@ -40,6 +45,9 @@ class Shipments(ColumnPart[Shipment]):
     def counters_for(self, fact: Fact) -> Iterable[str]:
         """Storage answers with today's date and its free slots, or nothing if there is no limit."""
         return ["today"]
+
+    def counted(self, row: Shipment) -> dict[str, tuple[int, int]]:
+        return {} if row.status in UNDONE else dict.fromkeys(row.slot, (1, 0))
 
     def remember(self, turn: Turn[Shipment], fact: Fact) -> None:
         if isinstance(fact, OrderCreated):

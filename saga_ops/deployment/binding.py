@@ -35,7 +35,7 @@ from saga_runtime.settings import Environment
 _BIND = """
     UPDATE saga_deployment SET id = $1, topic = $2, cluster_id = $3,
         changed_at = CASE WHEN topic IS NOT NULL THEN clock_timestamp() END
-    WHERE (id, topic, cluster_id) IS DISTINCT FROM ($1, $2, $3)
+    WHERE (id, topic, cluster_id) IS DISTINCT FROM ($1, $2, $3) RETURNING true
 """
 _KNOWS_ANY = "SELECT EXISTS (SELECT FROM saga_state WHERE order_id = ANY($1))"
 
@@ -185,7 +185,8 @@ class Binder:
             before = await provider_so_far(self.env, connection, service)
             if self.change is Change.NONE and named and before:
                 named = named if is_same_provider(named, before) else None  # start-up decides
-            await connection.execute(_BIND, deployment, self.kafka.topic, self.cluster_id)
+            if await connection.fetch(_BIND, deployment, self.kafka.topic, self.cluster_id):
+                await connection.execute("DELETE FROM topic_positions")  # they are of another topic
             await record_provider(connection, before, named)
         if (now := await read_binding(database)) == was:
             return None

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from saga_ops.plans import Standing
 from saga_runtime.facts import Fact
-from saga_runtime.protocol.rows import Phase
+from saga_runtime.protocol.rows import Phase, is_unredone
 
 
 class Remedy(NamedTuple):
@@ -22,6 +22,8 @@ def remedy_for(service: str, escalation: str, standing: Standing, is_unwinding: 
     route, leg, phase = standing.route, standing.leg, standing.phase
     if not (route and leg):  # the plan's own service, which repeats its verdict
         return Remedy(("retry",))
+    if is_unredone(escalation):
+        return Remedy(("done",))
     abandon = ("abandon",) if route.pivot and route.pivot.step.undone else ()
     if phase is Phase.FAILED:
         return Remedy(("retry", "done", *abandon), leg.step.fact)

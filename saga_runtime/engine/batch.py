@@ -94,6 +94,7 @@ class Batch(Generic[S]):
         self.has_history = False  # whether any stored row was read, not taken from the cache
         # Set by the write.
         self.outbox_seqs: Sequence[int] = ()
+        self.images: Sequence[str] = ()  # of rows, one for each event, though most are empty
         self.committed_at = _NEVER
         self.results: list[S | None] = []  # the state that each item left behind
         self.failures: dict[int, Exception] = {}  # by position, for whoever sent the item
@@ -237,12 +238,11 @@ class Batch(Generic[S]):
         return change
 
     def _adjust(self, adjustment: Adjustment) -> None:
-        counts, held_sign, total_sign = adjustment
-        for key, units in counts.items():
-            held, total = self.counters.get(key, (0, 0))
-            self.counters[key] = (held + held_sign * units, total + total_sign * units)
-            if key in self._available:
-                self._available[key] += (total_sign - held_sign) * units
+        adjustment.add_to(self.counters)
+        if freed := adjustment.total_sign - adjustment.held_sign:
+            for key, units in adjustment.units.items():
+                if key in self._available:
+                    self._available[key] += freed * units
 
     def _park(self, parking: Parking) -> None:
         is_deferral = isinstance(parking, Deferral)

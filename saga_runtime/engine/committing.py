@@ -31,8 +31,13 @@ class Committer(Generic[S]):
         self._tracer = tracer_for(store.rules.service)
         self._locks = Locks(store)
 
-    async def commit(self, items: Items, may_assume: bool, sql: SqlHandlers[S] | None) -> Batch[S]:
-        """With `sql`, it may leave the last items for later: the batch's results say how many."""
+    async def commit(
+        self, items: Items, may_assume: bool, sql: SqlHandlers[S] | None, epoch: int | None
+    ) -> Batch[S]:
+        """With `sql`, it may leave the last items for later: the batch's results say how many.
+
+        With `epoch`, it writes only to the database as it was in that epoch.
+        """
         counter_keys: set[str] = set()
         spoilers: dict[int, Exception] = {}  # by position: those that took a transaction down
         while True:
@@ -47,7 +52,7 @@ class Committer(Generic[S]):
                 else:
                     _apply(batch, items, counts)
                 if not counts.unread:
-                    await self._write(batch, sql)
+                    await self._write(batch, sql, epoch)
                     break
                 counter_keys |= counts.unread  # all of the batch's, so that one more read will do
             except TransactionLostError:
@@ -83,19 +88,20 @@ class Committer(Generic[S]):
         counts = Counts(available, counter_keys if self._store.counters else None)
         return rows | fresh, counts, any(row.version for row in fresh.values())
 
-    async def _write(self, batch: Batch[S], sql: SqlHandlers[S] | None) -> None:
-        rows = batch.rows
+    async def _write(self, batch: Batch[S], sql: SqlHandlers[S] | None, epoch: int | None) -> None:
+        rows, database = batch.rows, self._store.database
         if any(
             not rows[key].version and rows[key].is_assumed for key in rows.keys() - batch.changes
         ):
             raise ConflictError  # with no write, the assumption would go unchecked
         if order_ids := await self._locks.still_blocked(batch):
-            raise WriteBlockedError(order_ids, self._store.database.lock_wait)
+            raise WriteBlockedError(order_ids, database.lock_wait)
+        database.require_epoch(epoch)
         try:
             if sql and sql.transaction.is_open:
                 await self._store.write(batch, sql.transaction.commit_with)
             else:
-                await self._store.write(batch)
+                await self._store.write(batch, partial(database.fetch_once, epoch=epoch))
         except BlockedError as error:
             raise WriteBlockedError(await self._locks.blocked(batch), str(error)) from None
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NoReturn
 
+from saga_runtime.engine.continuity import Continuity, WentBackError
 from saga_runtime.engine.health import Pulse
 from saga_runtime.errors import UserError
 from saga_runtime.kafka.claims import survey
@@ -16,7 +17,7 @@ from saga_runtime.providers.settings import is_same_provider
 # A process acts only this long after it last read its binding, so after a change the next waits.
 _LEASE_S = 2
 _CHECK_EVERY_S = 0.5
-_READ = "SELECT id, topic, cluster_id, provider FROM saga_deployment"
+_READ = "SELECT id, topic, cluster_id, provider, needs_recovery, tableoid FROM saga_deployment"
 _SINCE_CHANGE = "SELECT extract(epoch FROM now() - changed_at)::float8 FROM saga_deployment"
 
 
@@ -33,6 +34,13 @@ class Binding:
     topic: str | None  # None until `saga migrate` has bound it
     cluster_id: str | None
     provider: str | None
+    needs_recovery: bool = False
+    table_oid: int = 0  # a restore makes the table anew
+
+    @property
+    def mark(self) -> str:
+        """For the group's offsets. It says in whose database they were saved first."""
+        return f"{self.deployment}@{self.cluster_id}"
 
     def require_topic(self, topic: str, cluster_id: str | None = None) -> None:
         if topic != self.topic:
@@ -77,8 +85,12 @@ def taken_topic_error(topic: str, evidence: str) -> MismatchError:
 class Membership:
     """A running service's or relay's place in its deployment. It ends the process on a change."""
 
-    def __init__(self, database: Database, kafka: Kafka) -> None:
+    def __init__(
+        self, database: Database, kafka: Kafka, continuity: Continuity | None = None
+    ) -> None:
+        """A relay on its own decides nothing, so it needs no `continuity`."""
         self.database = database
+        self.continuity = continuity
         self.provider: str | None = None  # this process's, if it calls one
         self._kafka = kafka
         self._pulse = Pulse(database.service, "deployment")
@@ -109,14 +121,24 @@ class Membership:
                 raise taken_topic_error(self._kafka.topic, f"{owner}, not {self.deployment}")
             self._is_topic_ours = True
 
+    async def require_continuity(self) -> None:
+        """Raises if the database has gone back in time."""
+        if self.continuity and self.binding.needs_recovery:
+            raise WentBackError(self.database.service)
+        if self.continuity and not self.continuity.is_certain:
+            await self.require_topic()
+            await self.continuity.check(self.deployment, self.binding.mark)
+
     async def outwait_predecessors(self) -> None:
         """Until no process can still be acting under the binding before this one."""
         if (since_s := await self.database.fetch_value(_SINCE_CHANGE)) is not None:
             await asyncio.sleep(min(_LEASE_S, _LEASE_S - since_s))
 
     async def confirm(self) -> None:
-        """Comes before acting. It waits only after a pause, or while the database is away."""
+        """Comes before acting. It waits after a pause, or if the database is away or in doubt."""
         if time.monotonic() >= self._confirmed_until:
+            await self._checked.wait()
+        while self.continuity and not self.continuity.is_certain:
             await self._checked.wait()
 
     async def run(self) -> NoReturn:
@@ -124,12 +146,16 @@ class Membership:
 
     async def _check(self) -> None:
         asked_at = time.monotonic()
-        if self._has_changed(await read_binding(self.database)):
+        if self._has_changed(now := await read_binding(self.database)):
             self._confirmed_until = 0
             raise MismatchError(
                 f"the {self.database.service} database was bound to another deployment, topic or"
                 " provider while this process ran: start it again with the new settings"
             )
+        was, self.binding = self.binding, now
+        if now.table_oid != was.table_oid:  # it was restored under open connections
+            self.database.begin_epoch()
+        await self.require_continuity()
         self._confirmed_until = asked_at + _LEASE_S
         self._checked.set()
         self._checked.clear()

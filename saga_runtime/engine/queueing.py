@@ -19,6 +19,7 @@ from saga_runtime.engine.inputs import (
 )
 from saga_runtime.errors import BlockedError, OutageError, describe
 from saga_runtime.postgres.store import MAX_BATCH_BYTES
+from saga_runtime.protocol.rows import Start
 
 MAX_BATCH = 1000
 # Past these, requests are refused. Every other source of items has a bound of its own.
@@ -71,9 +72,24 @@ class Queue(Generic[S]):
         self._size_bytes -= size_bytes
         return entries
 
+    def take_starts(self) -> list[Entry[S]]:
+        starts, others = split_off_starts(self._entries)
+        self._entries = deque(others)
+        self._size_bytes -= sum(entry.item.size_bytes for entry in starts)
+        return starts
+
     def refuse_requests(self, outage: OutageError) -> None:
         self._entries = deque(without_requests(self._entries, outage))
         self._size_bytes = sum(entry.item.size_bytes for entry in self._entries)
+
+
+def split_off_starts(entries: Iterable[Entry[S]]) -> tuple[list[Entry[S]], list[Entry[S]]]:
+    """The requests for new sagas, and the others."""
+    split: tuple[list[Entry[S]], list[Entry[S]]] = [], []
+    for entry in entries:
+        item = entry.item
+        split[not (isinstance(item, Request) and isinstance(item.message, Start))].append(entry)
+    return split
 
 
 def without_requests(entries: Iterable[Entry[S]], outage: OutageError) -> list[Entry[S]]:

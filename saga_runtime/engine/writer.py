@@ -10,6 +10,7 @@ from saga_runtime.decision import S
 from saga_runtime.engine.batch import Batch
 from saga_runtime.engine.cache import RowCache
 from saga_runtime.engine.committing import Committer, WriteBlockedError
+from saga_runtime.engine.continuity import Continuity
 from saga_runtime.engine.health import Pulse, backoff_s
 from saga_runtime.engine.inputs import (
     CallResult,
@@ -25,12 +26,19 @@ from saga_runtime.engine.queueing import (
     Entry,
     Queue,
     given_up,
+    split_off_starts,
     without_blocked,
     without_requests,
 )
 from saga_runtime.engine.tasks import together
 from saga_runtime.engine.transacting import MAX_ITEMS, SqlHandlers
-from saga_runtime.errors import BlockedError, BusyError, HeldBackError, OutageError
+from saga_runtime.errors import (
+    BlockedError,
+    BusyError,
+    HeldBackError,
+    OutageError,
+    ServerChangedError,
+)
 from saga_runtime.postgres.database import TIMEOUT_S
 from saga_runtime.postgres.store import ConflictError, Store
 
@@ -40,16 +48,19 @@ _CONFLICTS_BEFORE_SPLITTING = 4
 _CONFLICTS_BEFORE_PARKING = 20
 # A `Transaction` handler that needs longer gets it in the second queue.
 _FIRST_TIME_LIMIT_S = 1
+# While the database is in doubt: how often new sagas are written, and how long other requests wait.
+_DOUBT_TICK_S, _DOUBT_PATIENCE_S = 0.02, 3
 
 
 class Writer(Generic[S]):
     """Items that were blocked are retried from a second queue, where they hold up no others."""
 
-    def __init__(self, store: Store[S]) -> None:
+    def __init__(self, store: Store[S], continuity: Continuity | None = None) -> None:
         service = store.rules.service
         self.pulse = Pulse(service, "writer", gates_readiness=True)
         self.on_commit: list[Callable[[Batch[S]], None]] = []
         self.store = store
+        self._continuity = continuity
         self._committer = Committer(store)
         self._has_sql = any(call.in_transaction for call in store.rules.calls.values())
         max_batch = MAX_ITEMS if self._has_sql else MAX_BATCH
@@ -109,7 +120,11 @@ class Writer(Generic[S]):
                 sql.transaction.close()
 
     async def _settle(
-        self, queue: Queue[S], entries: list[Entry[S]], sql: SqlHandlers[S] | None
+        self,
+        queue: Queue[S],
+        entries: list[Entry[S]],
+        sql: SqlHandlers[S] | None,
+        are_starts: bool = False,
     ) -> None:
         """Outages are retried for ever. Any other error splits the batch, to find its item.
 
@@ -120,9 +135,14 @@ class Writer(Generic[S]):
             if not entries:
                 return
             is_alone = len(entries) == 1
+            epoch = self._continuity.epoch if self._continuity and not are_starts else None
             try:
+                self.store.database.require_epoch(epoch)
                 items = [entry.item for entry in entries]
-                batch = await self._committer.commit(items, not tries, sql)
+                batch = await self._committer.commit(items, not tries, sql, epoch)
+            except ServerChangedError as doubt:
+                entries = await self._wait_out(doubt, queue, entries, sql)
+                continue
             except WriteBlockedError as blocked:
                 if blocked.order_ids or is_alone:
                     order_ids = blocked.order_ids or [entries[0].item.order_id]
@@ -149,8 +169,31 @@ class Writer(Generic[S]):
                 entries, faults, conflicts = entries[len(batch.results) :], 0, 0
                 continue
             half = len(entries) // 2
-            await self._settle(queue, entries[:half], sql)
+            await self._settle(queue, entries[:half], sql, are_starts)
             entries, conflicts = entries[half:], 0
+
+    async def _wait_out(
+        self,
+        doubt: OutageError,
+        queue: Queue[S],
+        entries: list[Entry[S]],
+        sql: SqlHandlers[S] | None,
+    ) -> list[Entry[S]]:
+        """Nothing is decided until the database is known to be whole. New sagas decide nothing."""
+        starts, held = split_off_starts(entries)
+        refuse_at = time.monotonic() + _DOUBT_PATIENCE_S
+        while True:
+            starts += queue.take_starts()
+            if time.monotonic() > refuse_at:
+                held = without_requests(held, doubt)
+                queue.refuse_requests(doubt)
+            for first in range(0, len(starts), MAX_BATCH):
+                await self._settle(queue, starts[first : first + MAX_BATCH], sql, are_starts=True)
+            if not self._continuity or self._continuity.is_certain:
+                return held
+            queue.pulse.beat()
+            starts = []
+            await asyncio.sleep(_DOUBT_TICK_S)
 
     def _announce(self, batch: Batch[S], entries: list[Entry[S]]) -> None:
         for listener in self.on_commit:

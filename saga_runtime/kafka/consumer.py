@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 
 from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition
 from aiokafka.errors import CommitFailedError, IllegalStateError, KafkaError, OffsetOutOfRangeError
+from aiokafka.structs import OffsetAndMetadata
 
 from saga_runtime.engine.batch import Batch
 from saga_runtime.engine.deployment import Membership
@@ -17,10 +18,12 @@ from saga_runtime.engine.inbox import Inbox
 from saga_runtime.engine.inputs import Delivery, Parking
 from saga_runtime.engine.metrics import Metrics
 from saga_runtime.engine.tasks import together
+from saga_runtime.errors import OutageError
 from saga_runtime.kafka.clients import TIMEOUT_S, Kafka, offset_at
 from saga_runtime.kafka.fetching import leaders, shared_fetches
 from saga_runtime.kafka.gaps import Gap
 from saga_runtime.kafka.sifting import Sieve
+from saga_runtime.postgres import positions as stored
 
 _COMMIT_EVERY_S = 0.5
 _PROBE_EVERY_S = 3
@@ -69,6 +72,7 @@ class Consumer:
         group = self._kafka.group(self._service)
         self._assigned.clear()
         await self._membership.require_topic()
+        await self._membership.confirm()
         async with self._kafka.consumer(group_id=group, **_GROUP_OPTIONS) as consumer:
 
             def on_assigned() -> None:
@@ -119,8 +123,16 @@ class Consumer:
     async def _first_offset(self, consumer: AIOKafkaConsumer, partition: TopicPartition) -> int:
         if (committed := await consumer.committed(partition)) is not None:
             return int(committed)
+        # Kafka forgets a stopped group's offsets. So it does with a topic that is made anew, where
+        # the stored place would skip events, and all of which is safe to read again.
+        database, number = self._membership.database, partition.partition
+        place = (await stored.read_positions(database)).get(number)
+        if place is not None and (await consumer.beginning_offsets([partition]))[partition]:
+            return place
         start = await self._start_time()
-        return await offset_at(consumer, partition, start) if start else 0
+        first = await offset_at(consumer, partition, start) if start else 0
+        await stored.move_back(database, number, first)
+        return first
 
     async def _read_from(
         self, consumer: AIOKafkaConsumer, leader: int, partitions: list[TopicPartition]
@@ -169,6 +181,7 @@ class Consumer:
         gap = Gap(partition.topic, partition.partition, wanted, oldest)
         await self._inbox.deliver([gap.parking()])
         self._metrics.missed.inc(gap.missed)
+        await stored.move_back(self._membership.database, partition.partition, oldest)
         self._applied[partition] = oldest
 
     async def _keep_committing(self, consumer: AIOKafkaConsumer) -> NoReturn:
@@ -177,11 +190,21 @@ class Consumer:
             await self._commit(consumer, TIMEOUT_S)
 
     async def _commit(self, consumer: AIOKafkaConsumer, timeout_s: float) -> None:
+        """The database comes first, so one that is behind the group has lost commits."""
+        membership = self._membership
+        assert membership.continuity
         if (offsets := dict(self._applied)) != self._committed:
             # After a rebalance the new owner reads these again, and the step log drops them.
-            with suppress(CommitFailedError, IllegalStateError):
+            with suppress(CommitFailedError, IllegalStateError, OutageError):
+                by_number = {partition.partition: at for partition, at in offsets.items()}
+                mark = membership.binding.mark
                 async with asyncio.timeout(timeout_s):
-                    await consumer.commit(offsets)
+                    await stored.advance(
+                        membership.database, by_number, membership.continuity.epoch
+                    )
+                    await consumer.commit(
+                        {p: OffsetAndMetadata(at, mark) for p, at in offsets.items()}
+                    )
                 self._committed = offsets
 
     async def _probe(self, consumer: AIOKafkaConsumer) -> NoReturn:

@@ -19,7 +19,6 @@ from saga_runtime.kafka.records import Record, parse
 
 Positions = Mapping[TopicPartition, int]
 
-_READ_COMMITTED = 1
 _WAIT_MS = 1000
 _PARTITION_BYTES = 1_000_000  # a broker sends a larger batch all the same
 _FETCH_BYTES = 2_000_000
@@ -53,7 +52,7 @@ async def leaders(
 
 
 async def fetch(
-    consumer: AIOKafkaConsumer, leader: int, positions: Positions
+    consumer: AIOKafkaConsumer, leader: int, positions: Positions, only_committed: bool = True
 ) -> dict[TopicPartition, Chunk]:
     """Waits a second at most. It goes round aiokafka's fetcher, which cannot be shared.
 
@@ -66,7 +65,7 @@ async def fetch(
     turn = sum(positions.values()) % len(wanted)
     topic = next(iter(positions)).topic
     topics = [(topic, wanted[turn:] + wanted[:turn])]
-    request = FetchRequest(_WAIT_MS, 1, _FETCH_BYTES, _READ_COMMITTED, topics)
+    request = FetchRequest(_WAIT_MS, 1, _FETCH_BYTES, int(only_committed), topics)
     response = await consumer._client.send(leader, request)
     if code := getattr(response, "error_code", 0):
         raise for_code(code)

@@ -8,7 +8,7 @@ from typing import Any
 
 import asyncpg
 
-from saga_runtime.errors import BlockedError, OutageError, SetupError, describe
+from saga_runtime.errors import BlockedError, OutageError, ServerChangedError, SetupError, describe
 from saga_runtime.postgres.connecting import TIMEOUT_S as TIMEOUT_S
 from saga_runtime.postgres.connecting import Connection as Connection
 from saga_runtime.postgres.connecting import Connector
@@ -24,6 +24,11 @@ KEYED_ACCESS = f"""
     SET enable_seqscan = off; SET enable_bitmapscan = off; SET jit = off;
     SET plan_cache_mode = force_generic_plan; SET statement_timeout = '{TIMEOUT_S}s';
     SET lock_timeout = '{LOCK_WAIT_S}s'; SET default_transaction_isolation = 'read committed'
+"""
+# One of these changes with a restart, a fail-over, or a restore into this database or another.
+_IDENTITY = """
+    SELECT pg_postmaster_start_time(), oid, to_regclass('saga_deployment')::oid
+    FROM pg_database WHERE datname = current_database()
 """
 # The statement or its data is at fault.
 _REJECTIONS = (
@@ -44,25 +49,38 @@ class Database:
         self.service = service
         self.lock_wait = f"it waits for a lock in the {service} database"
         self._connector = Connector(env, service)
+        self.epoch = (
+            0  # it rises when a connection leads somewhere new, which may have lost commits
+        )
+        self._identity: object = None
         self._idle: list[Connection] = []
         self._slots = asyncio.Semaphore(_MAX_CONNECTIONS)
 
-    async def fetch(self, sql: str, *args: object) -> list[asyncpg.Record]:
-        """Runs one statement, as its own transaction. It is tried again while it meets a lock."""
+    async def fetch(
+        self, sql: str, *args: object, epoch: int | None = None
+    ) -> list[asyncpg.Record]:
+        """Runs one statement, as its own transaction. It is tried again while it meets a lock.
+
+        With `epoch`, it runs only if that is still the database's.
+        """
         give_up_at = time.monotonic() + TIMEOUT_S
         while True:
             try:
-                return await self.fetch_once(sql, *args)
+                return await self.fetch_once(sql, *args, epoch=epoch)
             except BlockedError:
                 if time.monotonic() >= give_up_at:
                     raise
             await asyncio.sleep(LOCK_WAIT_S)
 
-    async def fetch_once(self, sql: str, *args: object) -> list[asyncpg.Record]:
-        connection, is_reusable = None, False
+    async def fetch_once(
+        self, sql: str, *args: object, epoch: int | None = None
+    ) -> list[asyncpg.Record]:
+        connection, is_reusable, its_epoch = None, False, None
         try:
             async with asyncio.timeout(TIMEOUT_S + 1), self._slots:
-                connection = self._take_idle() or await self._connector.connect(KEYED_ACCESS)
+                connection = self._take_idle() or await self.connect(KEYED_ACCESS)
+                its_epoch = self.epoch
+                self.require_epoch(epoch)
                 rows = await connection.fetch(sql, *args)
             self._connector.require_writable(connection)
             is_reusable = True
@@ -72,7 +90,7 @@ class Database:
             is_reusable = isinstance(meaning, BlockedError) or not isinstance(meaning, OutageError)
             raise meaning from None
         finally:
-            if connection and is_reusable:
+            if connection and is_reusable and its_epoch == self.epoch:
                 self._idle.append(connection)
             elif connection:
                 connection.terminate()
@@ -83,14 +101,33 @@ class Database:
             return BlockedError(self.lock_wait)
         if isinstance(error, asyncpg.QueryCanceledError):
             return BlockedError(f"its statement in the {self.service} database timed out")
-        if _is_rejection(error):
+        if _is_rejection(error) or isinstance(error, ServerChangedError):
             return error
         self.close()  # the others most likely lead to the same dead or read-only server
         return error if isinstance(error, OutageError) else self._outage(error)
 
     async def connect(self, set_up_sql: str) -> Connection:
         """A connection outside the pool, which the caller keeps and closes."""
-        return await self._connector.connect(set_up_sql)
+        connection = await self._connector.connect(set_up_sql)
+        try:
+            [identity] = await connection.fetch(_IDENTITY, timeout=TIMEOUT_S)
+        except BaseException:
+            connection.terminate()
+            raise
+        if self._identity and self._identity != identity:
+            self.begin_epoch()
+        self._identity = identity
+        return connection
+
+    def begin_epoch(self) -> None:
+        self.epoch += 1
+        self.close()
+
+    def require_epoch(self, epoch: int | None) -> None:
+        if epoch is not None and epoch != self.epoch:
+            raise ServerChangedError(
+                f"the {self.service} database has yet to be checked for lost commits"
+            )
 
     def require_writable(self, connection: Connection) -> None:
         self._connector.require_writable(connection)

@@ -55,9 +55,10 @@ _DELETE_STEPS = f"""
     DELETE FROM saga_step_log WHERE (saga_id, step) IN (SELECT * FROM {_unnest_lines(2)})
 """
 _INSERT_EVENTS = f"""
-    INSERT INTO outbox (id, aggregateid, type, source, payload, causation_id, traceparent)
-    SELECT id, key, type, source, payload::json, cause, traceparent
-    FROM {_unnest_lines(7)} AS events (id, key, type, source, payload, cause, traceparent)
+    INSERT INTO outbox
+        (id, aggregateid, type, source, payload, causation_id, traceparent, row_image)
+    SELECT id, key, type, source, payload::json, cause, traceparent, coalesce(image, '')
+    FROM {_unnest_lines(8)} AS events (id, key, type, source, payload, cause, traceparent, image)
     RETURNING seq
 """
 _INSERT_ACTIONS = """
@@ -86,6 +87,8 @@ class Counters:
     write: str
     # Selects those of {keys} that have a row, from one table, so that locked rows can be found.
     find: str
+    # Adds {units}, a jsonb object, to the totals of {keys}, for `saga recover`.
+    supply: str | None = None
 
 
 class ConflictError(Exception):
@@ -170,7 +173,7 @@ class Store(Generic[S]):
         return not self.plan or bool(self.plan.version_for(state.terms))
 
     async def write(self, batch: Batch[S], commit: Commit | None = None) -> None:
-        """`commit` runs the statement in a transaction that is already open, and ends that."""
+        """`commit` runs the statement, and ends any transaction that is already open."""
         new: dict[str, object] = {}
         changed: dict[str, object] = {}
         for order_id, change in batch.changes.items():
@@ -189,7 +192,9 @@ class Store(Generic[S]):
             statement.add(_DELETE_STEPS, *_lines(batch.superseded_steps))
         seqs = "'{}'::bigint[]"
         if batch.outbox:
-            seqs = f"ARRAY(SELECT seq FROM {statement.add(_INSERT_EVENTS, *_lines(batch.outbox))})"
+            batch.images = self._images(batch)
+            inserted = statement.add(_INSERT_EVENTS, *_lines(batch.outbox), "\n".join(batch.images))
+            seqs = f"ARRAY(SELECT seq FROM {inserted})"
         if batch.actions:
             statement.add(_INSERT_ACTIONS, *zip(*batch.actions, strict=True))
         for table, records in ("parked_events", batch.parked), ("deferred_events", batch.deferred):
@@ -223,6 +228,18 @@ class Store(Generic[S]):
                 row.call_version = row.version if row.call else None
         for order_id in new:
             batch.rows[order_id].created_at = batch.committed_at
+
+    def _images(self, batch: Batch[S]) -> list[str]:
+        """A row's goes with its last event, so one on the topic has all its events before it."""
+        images, image_of = [""] * len(batch.outbox), self.rules.image_of
+        for saga_id, last in {event.key: n for n, event in enumerate(batch.outbox)}.items():
+            if saga_id in batch.changes:
+                image = image_of((row := batch.rows[saga_id]).state)
+                image["version"] = row.version + 1
+                if row.call:
+                    image["call"] = str(row.call)
+                images[last] = _json(image)
+        return images
 
 
 class _Statement:

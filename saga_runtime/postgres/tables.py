@@ -61,4 +61,9 @@ SAGA_COUNTERS = Counters(
             total = counter.total + ({changes} -> counter.name -> 1)::bigint
     """,
     find="SELECT name FROM saga_counters WHERE name = ANY({keys})",
+    supply="""
+        INSERT INTO saga_counters AS counter (name, total)
+        SELECT key, ({units} -> key)::bigint FROM unnest({keys}) key
+        ON CONFLICT (name) DO UPDATE SET total = counter.total + excluded.total
+    """,
 )

@@ -1,6 +1,6 @@
 """What the plan's own service and its participants have in common."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -8,7 +8,8 @@ from saga_runtime.decision import Adjustment, AnyDecision, Available, Call, Deci
 from saga_runtime.facts import DRIVERS, Driver, Fact, Setback, Signed
 from saga_runtime.protocol.plan import Plan
 from saga_runtime.protocol.route import Route, Routes
-from saga_runtime.protocol.rows import PlanRow
+from saga_runtime.protocol.rows import PlanRow, is_unredone
+from saga_runtime.resolutions import MarkDone
 from saga_runtime.rulebook import Reads, Rule, Rulebook
 
 R = TypeVar("R", bound=PlanRow)
@@ -59,6 +60,9 @@ class Member(Generic[R]):
 
     row_type: ClassVar[type[Any]]
     table = ""  # by default, one that the runtime makes
+    # For recovery. These fields go on the topic with its events, so none may be large or secret.
+    imaged: ClassVar[tuple[str, ...]]
+    kept_in_columns: ClassVar[tuple[type[Fact], ...]] = ()  # the facts that fill the other fields
 
     _finish: Callable[[Turn[R]], None] | None = None  # runs after each rule
 
@@ -67,6 +71,7 @@ class Member(Generic[R]):
         self.service = service
         self.routes = Routes(plan)
         self.rules = Rulebook[R](service, self.row_type)
+        self.rules.image_of = self._image_of
 
     def remember(self, turn: Turn[R], fact: Fact) -> None:
         kept = turn.row.facts or {}
@@ -83,6 +88,22 @@ class Member(Generic[R]):
     def published(self, row: R) -> list[str]:
         """The labels of the facts that this row proves were written to the outbox."""
         raise NotImplementedError
+
+    def counted(self, row: R) -> Mapping[str, tuple[int, int]]:
+        """All that this saga has changed in shared counters so far, as (held, total)."""
+        return {}
+
+    def resume_timer(self, turn: Turn[R], age_s: float) -> None:
+        """Sets the deadline of an open row that was rebuilt. The message is its opening fact."""
+        raise NotImplementedError
+
+    def _image_of(self, row: R) -> dict[str, object]:
+        """Facts are only named, as they are on the topic already. Notes are given whole."""
+        fields = row.__dict__
+        image = {name: value for name in self.imaged if (value := fields[name])}
+        if facts := row.facts:
+            image["kept"] = {k: None if text[:1] == "{" else text for k, text in facts.items()}
+        return image
 
     def _new(self, turn: Turn[R], kind: type[F], **fields: Any) -> F:
         """A fact of this saga. It is given those of `fields` that it has."""
@@ -132,6 +153,8 @@ class Member(Generic[R]):
             else:
                 turn = Turn(row, implied, message, available)
             react(turn, message)
+            if row.escalation and is_unredone(row.escalation) and type(message) is not MarkDone:
+                turn.change(escalation=row.escalation)  # no progress of the saga mends that
             if finish:
                 finish(turn)
             decision: AnyDecision[R] = Decision(turn.row, *turn.effects)

@@ -1,8 +1,10 @@
 """A participant whose table has a column for each thing that it knows, in place of JSON facts."""
 
+from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
+from saga_runtime.decision import Adjustment
 from saga_runtime.facts import RUNTIME_FIELDS, Fact, Setback
 from saga_runtime.protocol.base import F, Turn
 from saga_runtime.protocol.part import Part
@@ -19,6 +21,9 @@ class ColumnPart(Part[R]):
     def remember(self, turn: Turn[R], fact: Fact) -> None:
         if type(fact) not in self._own_kinds:
             super().remember(turn, fact)
+
+    def count(self, turn: Turn[R], adjustments: Iterable[Adjustment]) -> None:
+        """A subclass that has counters overrides `counted`, which its columns tell."""
 
     def own_fact(self, turn: Turn[R], kind: type[F], **fields: Any) -> F:
         if fields and not issubclass(kind, Setback):

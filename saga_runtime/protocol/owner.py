@@ -23,6 +23,17 @@ _CLOCK_SLACK_S = 0.001
 
 class Owner(Coordinating[R]):
     row_type: ClassVar[type[Any]] = SagaRow
+    imaged = (
+        "status",
+        "saga",
+        "fingerprint",
+        "timeout_s",
+        "awaiting",
+        "repeats",
+        "history",
+        "unwinding",
+        "escalation",
+    )
     start_request: type[Start] = Start
     noun = "saga"
     cancelled_by = "the client"
@@ -83,6 +94,12 @@ class Owner(Coordinating[R]):
         for kind in dict.fromkeys([version.opening, *(kind for each in steps for kind in each)]):
             if kind and (fact := self.recall(row, kind)):
                 yield fact
+
+    def resume_timer(self, turn: Turn[R], age_s: float) -> None:
+        is_undecided = turn.row.status is Status.PENDING and not self._cancel_request(turn.row)
+        turn.deadline_s = (
+            self._patience_s(turn, age_s) if is_undecided else self._next_repeat_s(turn)
+        )
 
     def cancel(self, turn: Turn[R], why: Unwinding) -> None:
         """Decides against the saga, or asks the pivot's service if only that can."""
@@ -214,7 +231,7 @@ class Owner(Coordinating[R]):
         """Until the saga times out, or commands are repeated. No reply moves this timer."""
         timeout_s, route = turn.row.timeout_s, turn.route
         if not route.is_orchestrated:
-            return timeout_s
+            return timeout_s - age_s
         is_slow = any(leg.step.signal and not leg.is_after_pivot for leg in route.legs)
         cap_s = _REPEAT_CAP_FOR_A_SIGNAL_S if is_slow else _REPEAT_CAP_S
         first_s = max(1, min(timeout_s / 4, _FIRST_REPEAT_S))

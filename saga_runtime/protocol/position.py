@@ -24,6 +24,14 @@ class Positions(Member[R]):
     """
 
     row_type: ClassVar[type[Any]] = Progress
+    imaged: ClassVar[tuple[str, ...]] = (
+        "status",
+        "refusals",
+        "is_running",
+        "is_done_by_hand",
+        "unwinding",
+        "escalation",
+    )
     # Its own names for the positions. Of several for one position, the first is written.
     statuses: ClassVar[Mapping[Any, tuple[type[Fact] | None, Phase]]] = {}
     # Its own `Call` classes, in place of handlers, by the fact that each leads to.

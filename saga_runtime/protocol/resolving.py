@@ -8,7 +8,7 @@ from saga_runtime.errors import RefusedError
 from saga_runtime.facts import RUNTIME_FIELDS, Fact, Setback
 from saga_runtime.protocol.base import F, Member, Turn
 from saga_runtime.protocol.position import UNDER_WAY, R
-from saga_runtime.protocol.rows import Phase
+from saga_runtime.protocol.rows import Phase, is_unredone
 from saga_runtime.protocol.stepping import Stepping
 from saga_runtime.resolutions import Abandon, MarkDone, Retry
 from saga_runtime.values import Unwinding
@@ -45,7 +45,9 @@ class Resolving(Stepping[R]):
     def _mark_done(self, turn: Turn[R], request: MarkDone) -> None:
         leg, phase = self.position(turn.row, turn.route)
         fields = dict(request.fields)
-        if phase is Phase.FAILED:
+        if is_unredone(turn.row.escalation):
+            turn.change(escalation=None)
+        elif phase is Phase.FAILED:
             turn.change(is_done_by_hand=True)
             self.done(turn, leg, self.by_hand(turn, leg.step.fact, fields))
         elif phase is Phase.UNDO_FAILED and leg.step.undone:

@@ -52,6 +52,13 @@ class Progress(PartRow):
         return self.is_running
 
 
+UNREDONE = "after a restore, its SQL could not be done again"  # how such an escalation begins
+
+
+def is_unredone(escalation: str | None) -> bool:
+    return (escalation or "").startswith(UNREDONE)
+
+
 ERASED = "erased"  # the fingerprint of a saga whose secrets are gone
 
 

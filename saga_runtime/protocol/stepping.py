@@ -1,8 +1,18 @@
 """How a participant takes its steps and undoes them. Each verb leaves it able to go on."""
 
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from saga_runtime.decision import Call, CallContext, Refusal, doubling_s, overdue_after_s
+from pydantic_core import from_json, to_json
+
+from saga_runtime.decision import (
+    Adjustment,
+    Call,
+    CallContext,
+    Refusal,
+    doubling_s,
+    overdue_after_s,
+)
 from saga_runtime.facts import Fact, Refused, Setback
 from saga_runtime.protocol.base import Member, Turn
 from saga_runtime.protocol.checks import check_handlers
@@ -18,6 +28,7 @@ from saga_runtime.values import Unwinding, printable
 
 # Looking a member up on its enum is slow in Python 3.11, and these are in every turn.
 _NEW, _DOING, _DONE = Phase.NEW, Phase.DOING, Phase.DONE
+_COUNTED = "counted"
 _FIRST_RETRY_S = 60
 _STEP_RETRY_CAP_S = 60 * 60
 _UNDO_RETRY_CAP_S = 6 * 60 * 60
@@ -48,6 +59,28 @@ class Stepping(Listening[R]):
     def name_of(self, kind: type[Fact]) -> str:
         """What an escalation calls the step or the undo with this fact."""
         return kind.__name__
+
+    def count(self, turn: Turn[R], adjustments: Iterable[Adjustment]) -> None:
+        """Notes a handler's changes to counters, which a recovery cannot work out again."""
+        counted = dict(self.counted(turn.row))
+        for adjustment in adjustments:
+            adjustment.add_to(counted)
+        note = to_json([[name, *change] for name, change in counted.items() if any(change)])
+        turn.change(facts={**(turn.row.facts or {}), _COUNTED: note.decode()})
+
+    def counted(self, row: R) -> Mapping[str, tuple[int, int]]:
+        note = from_json((row.facts or {}).get(_COUNTED, "[]"))
+        return {name: (held, total) for name, held, total in note}
+
+    def resume_timer(self, turn: Turn[R], age_s: float) -> None:
+        """Each wait starts anew, as one that ended too soon could refuse a step."""
+        leg, phase = self.position(turn.row, turn.route)
+        if phase in (Phase.FAILED, Phase.UNDO_FAILED):
+            turn.deadline_s = _FIRST_RETRY_S
+        elif phase is _DOING and leg.step.timeout_s:
+            turn.deadline_s = leg.step.timeout_s
+        else:
+            self._watch_hold(turn)
 
     # The verbs.
 
@@ -184,6 +217,23 @@ class Stepping(Listening[R]):
             check_error(error, given)
             raise
 
+    def sql_since(self, before: R, row: R) -> Iterator[tuple[Call, R]]:
+        """Each `Transaction` handler that succeeded in between, with a row to `perform` it on."""
+        route = self.routes.of(row.terms)
+        legs = route.legs_of[self.service]
+        steps = {leg.step.fact: (leg, _DOING) for leg in legs}
+        undos = {leg.step.undone: (leg, Phase.UNDOING) for leg in reversed(legs)}
+        new = [
+            (kind, position)
+            for kind, position in (*steps.items(), *undos.items())
+            if kind and self.knows(row, kind.__name__) and not self.knows(before, kind.__name__)
+        ]
+        was_by_hand, is_by_hand = (vars(each)["is_done_by_hand"] for each in (before, row))
+        for kind, position in new[is_by_hand and not was_by_hand :]:
+            if kind in self._calls and self._calls[kind].in_transaction:
+                self.move(turn := Turn(row, route, None, {}), *position)
+                yield self.call(row, kind), turn.row
+
     def _unwind_in_turn(self, turn: Turn[R], closing: Fact) -> None:
         if not (turn.row.unwinding or self.is_closed(turn) or self._is_confirmed(turn)):
             turn.has_setback = True
@@ -220,6 +270,8 @@ class Stepping(Listening[R]):
         assert not isinstance(answer, NotYet)
         if isinstance(answer, Refusal) or type(answer.fact) is not kind:
             del turn.adjustments[made:]
+        elif turn.adjustments[made:]:
+            self.count(turn, turn.adjustments[made:])
         if phase is Phase.DOING:
             self.settle(turn, leg, answer)
         elif isinstance(answer, Refusal):

@@ -65,11 +65,11 @@ def set_traps(boundary, sprung, last_words):
         apply(batch, item)
 
     @wrapping(Store, "write")
-    async def _(write, store, batch):
+    async def _(write, store, batch, commit):
         items = applied.pop(batch)
         steps = [step(item.order_id, item.message) for item in items]
         await reach("before commit", steps)
-        await write(store, batch)
+        await write(store, batch, commit)
         await reach("after commit", steps)
         consumed.extend(step(i.order_id, i.message) for i in items if isinstance(i, Delivery))
 

@@ -1,0 +1,31 @@
+import sys
+from functools import partial
+from typing import Annotated
+
+import structlog
+import typer
+import uvloop
+
+from saga_ops.recovery import run
+from saga_runtime.settings import read_environment
+
+app = typer.Typer()
+
+
+@app.command()
+def recover(
+    services: Annotated[
+        list[str], typer.Argument(help="Services of the app, or participants' import paths.")
+    ],
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Say what it would do. No SQL or provider is run.")
+    ] = False,
+    accept_gap: Annotated[
+        bool, typer.Option("--accept-gap", help="Go on though the topic has aged out since.")
+    ] = False,
+) -> None:
+    """Bring restored databases forward, from the topic and the providers."""
+    structlog.configure(logger_factory=structlog.PrintLoggerFactory(sys.stderr))
+    options = run.Options(dry_run, accept_gap, partial(print, file=sys.stderr))
+    for report in uvloop.run(run.recover(read_environment(), services, options)):
+        print(*report.lines(), sep="\n")
