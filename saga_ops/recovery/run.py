@@ -167,7 +167,7 @@ async def _add_waiting(spool: Spool, service: Participant[Any], session: Connect
 async def _prepare(service: Participant[Any], session: Connection, spool: Spool) -> None:
     await session.execute(SET_NEEDS_RECOVERY, True)
     await session.execute(_NUMBER_EVENTS_PAST, spool.highest_seq(service.name.encode()))
-    # They are on the topic. One might be held back, and would then hold back its saga's later events.
+    # These are on the topic. One that the backup holds back would block its saga for nothing.
     sent = [
         seq
         for seq, event_id, key in await session.fetch("SELECT seq, id, aggregateid FROM outbox")

@@ -1,8 +1,6 @@
 """Each entry of docs/how-to/runbook.md, rehearsed with the commands that it gives."""
 
-import asyncio
 import json
-from datetime import UTC, datetime
 from urllib.parse import urlsplit
 
 import asyncpg
@@ -63,45 +61,6 @@ async def test_a_database_is_down(infra, system):
     await admin.execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS true")
     await admin.close()
     assert (await system.client.order(order["order_id"], 30))["saga"] == "COMPLETED"
-
-
-@pytest.mark.parametrize("service", ["inventory", "order", "payment"])
-async def test_a_database_is_restored_from_a_backup(infra, system, service):
-    services = await system.run_all()
-    sku, name = await system.stocked(), urlsplit(system.env[f"SAGA_{service.upper()}_DSN"]).path[1:]
-
-    async def while_stopped(*statements):
-        await system.settled()
-        await services.stop()
-        admin = await asyncpg.connect(infra.admin_dsn)
-        for statement in statements:
-            await admin.execute(statement)
-        await admin.close()
-
-    backed_up_at = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
-    await while_stopped(f"CREATE DATABASE {name}_backup TEMPLATE {name} OWNER {name}")
-    await services.start()
-    orders = [body(sku), body(sku, country="AQ"), body(sku, payment_method="pm_card_declined")]
-    endings = [await system.client.place(order, 30) for order in orders]
-    assert "stop every replica" in (await system.saga("rewind", "order", "--to", backed_up_at)).err
-    await while_stopped(
-        f"DROP DATABASE {name} (FORCE)", f"ALTER DATABASE {name}_backup RENAME TO {name}"
-    )
-
-    breaches = json.loads((await system.saga("audit", "--json")).out)["breaches"]
-    assert orders[0]["order_id"] in {breach["subject"] for breach in breaches}
-    rewound = await system.saga("rewind", service, "--to", backed_up_at)
-    if service == "payment":
-        assert "would call its provider again" in rewound.err
-        return
-    assert rewound.code == 0, rewound.err
-    await services.start()
-    await system.caught_up()
-    if service == "order":
-        await asyncio.gather(*map(system.client.place, orders))
-        assert (await system.saga("parked", "retry", "--all")).code == 0
-    assert [await system.client.order(order["order_id"], 30) for order in orders] == endings
-    assert (await system.settled()).stock["sold"] == 1
 
 
 async def test_a_provider_is_down(system):

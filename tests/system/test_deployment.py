@@ -64,7 +64,7 @@ async def test_staging_is_refused_the_databases_of_production(shop, system):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "command",
-    ["status", "audit", "trace O-1", "migrate", "rewind order --to 2027-01-01T00:00:00Z"],
+    ["status", "audit", "trace O-1", "migrate", "recover order payment"],
 )
 async def test_one_database_of_another_deployment_is_refused(shop, system, command):
     env = system.env | {"SAGA_PAYMENT_DSN": shop.env["SAGA_PAYMENT_DSN"]}
