@@ -18,12 +18,12 @@ async def backed_up(infra, system, folder, services):
 
 async def contents(system, **own_tables):
     """Every saga's row in every service, and the tables that are named, by service."""
-    found = {}
+    found = set()
     for service in system.app.services:
         tables = [member.table for member in system.app.members(service)]
         for table in (*tables, *own_tables.get(service, "").split()):
             rows = await system.sql(service, f"SELECT to_jsonb(t) - {_NOT_STATE} FROM {table} t")
-            found[service, table] = sorted(row[0] for row in rows)
+            found |= {(service, table, row[0]) for row in rows}
     return found
 
 
