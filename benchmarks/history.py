@@ -9,6 +9,7 @@ from checkout import SERVICES
 from saga_ops.trace.log import Located, Span, find_records
 from saga_runtime.kafka.clients import Kafka
 from saga_runtime.postgres.database import Database
+from saga_runtime.postgres.positions import ADVANCE
 from saga_runtime.settings import Environment
 
 _TABLES = dict(zip(SERVICES, ["orders", "reservations", "payments", "shipments"], strict=True))
@@ -33,6 +34,8 @@ async def multiply_records(env: Environment, times: int, sample_order_id: str) -
             await _pad(kafka, partition.partition, records, end * (times - 1))
         ends = await reader.end_offsets(partitions)
     for service in SERVICES:
+        async with Database(env, service).session() as connection:
+            await connection.execute(ADVANCE, [p.partition for p in ends], [*ends.values()])
         async with kafka.consumer(group_id=kafka.group(service)) as consumer:
             consumer.assign(partitions)
             await consumer.commit({p: OffsetAndMetadata(end, "") for p, end in ends.items()})

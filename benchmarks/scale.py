@@ -74,10 +74,10 @@ async def stored(servers: Servers, orders: int) -> None:
             await services.start()
             await shop.client.order("stuck", wait_s=15)  # for its verdict to be repeated
         for shop, count in ((small, _SEED_ORDERS), (large, orders)):
-            trace_s = median([(await _saga(shop, "trace", f"seed-{n}"))[0] for n in range(5)])
-            stuck_s = median([(await _saga(shop, "trace", "stuck"))[0] for _ in range(5)])
+            trace_s = median([(await run_saga(shop, "trace", f"seed-{n}"))[0] for n in range(5)])
+            stuck_s = median([(await run_saga(shop, "trace", "stuck"))[0] for _ in range(5)])
             get_s = median([await _timed(shop.client.order(f"seed-{n}")) for n in range(500)])
-            audit_s, audit_mb = await _saga(shop, "audit")
+            audit_s, audit_mb = await run_saga(shop, "audit")
             print(
                 f"{count:,} orders stored: trace {trace_s:.2f} s, or {stuck_s:.2f} s if stuck,"
                 f" GET {get_s * 1000:.2f} ms, audit {audit_s:.1f} s in {audit_mb:.0f} MB"
@@ -103,7 +103,9 @@ async def backlog(servers: Servers, orders: int) -> None:
 
         levels = servers.directory / "stock.csv"
         levels.write_text("sku,on_hand\n" + "".join(f"SKU-{n},{10**9}\n" for n in range(100_000)))
-        print(f"100,000 SKUs imported in {(await _saga(shop, 'stock', 'import', levels))[0]:.1f} s")
+        print(
+            f"100,000 SKUs imported in {(await run_saga(shop, 'stock', 'import', levels))[0]:.1f} s"
+        )
 
         for name, carts in (
             ("one cart of 1,000 lines", [SKUS]),
@@ -127,7 +129,7 @@ async def backlog(servers: Servers, orders: int) -> None:
         carts_file.write_bytes(
             b"\n".join(mixed[n % len(mixed)].body(b"%d" % n) for n in range(orders))
         )
-        print(f"{orders:,} orders placed in {(await _saga(shop, 'place', carts_file))[0]:.0f} s")
+        print(f"{orders:,} orders placed in {(await run_saga(shop, 'place', carts_file))[0]:.0f} s")
         began = time.monotonic()
         await asyncio.gather(*(process.start() for process in others))
         meter, database = (
@@ -141,7 +143,7 @@ async def backlog(servers: Servers, orders: int) -> None:
         database.close()
         peaks = ", ".join(f"{name} {meter.read()[1][name][0]:.0f} MB" for name in SERVICES)
         print(f"the backlog drained in {time.monotonic() - began:.0f} s; peaks: {peaks}")
-        await _saga(shop, "audit")
+        await run_saga(shop, "audit")
 
 
 async def _time_console(shop: Shop) -> None:
@@ -168,7 +170,7 @@ async def _throughput(shop: Shop) -> float:
         return (await load.measure(_CLIENTS, _WINDOW_S, _CLIENTS, {})).per_s
 
 
-async def _saga(shop: Shop, *arguments: str | Path) -> tuple[float, float]:
+async def run_saga(shop: Shop, *arguments: str | Path) -> tuple[float, float]:
     """Runs a command that must succeed. Returns its seconds and its peak MB."""
     began = time.monotonic()
     command = [sys.executable, "-m", "saga_cli", *arguments]
