@@ -94,7 +94,9 @@ class Outbox:
     ) -> tuple[list[Unsent], bool]:
         """Passes exactly the acknowledged rows. Returns the oldest others, and if more wait."""
         await self._vacuum.after(len(acknowledged) if remove else 0)
-        rows = await self._database.fetch(_REMOVE_AND_READ, acknowledged, limit, remove, epoch=self.epoch)
+        rows = await self._database.fetch(
+            _REMOVE_AND_READ, acknowledged, limit, remove, epoch=self.epoch
+        )
         unsent = [
             Unsent(seq, time, Envelope(*rest), self._deployment, image)
             for _, seq, time, image, *rest in rows

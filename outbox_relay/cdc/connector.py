@@ -22,6 +22,8 @@ _HEADERS = {
     "ce_content_type": "content-type",
     "causation_id": envelope.CAUSATION_ID,
     "traceparent": envelope.TRACEPARENT,
+    "row_image": envelope.ROW,
+    "seq": envelope.SEQUENCE,
 }
 _TEXT = "org.apache.kafka.connect.storage.StringConverter"
 _TRANSFORMS = "org.apache.kafka.connect.transforms"

@@ -43,7 +43,8 @@ _REMOVE = f"""
         RETURNING 1)
     SELECT count(*), {NO_SYNC} FROM removed
 """
-_EVENT = "seq, id, aggregateid, type, source, payload, causation_id, traceparent, created_at"
+_EVENT = """seq, id, aggregateid, type, source, payload, causation_id, traceparent, row_image,
+    created_at"""
 # Debezium reads only inserts. A row has no position if it is older than the trigger, and one
 # beyond the WAL if it was restored from another server. A row that keeps coming back is held.
 _RESEND = f"""

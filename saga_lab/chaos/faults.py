@@ -4,10 +4,12 @@ import asyncio
 import random
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from functools import partial
 from typing import Protocol
 
+from saga_lab.chaos.restores import Restore, restores
 from saga_lab.stack import LocalStack, Process
 from saga_runtime.postgres.patches import CALL_LEASE_S
 
@@ -56,6 +58,8 @@ def plan_faults(
         ("Kafka killed", 1, [stack.kafka], _kill, 2),
         ("Postgres killed", 1, [stack.postgres], _kill, 2),
     ]
+    if not stack.connect:  # a slot does not outlive its database
+        kinds.append(("database restored", 1, restores(stack, providers), Restore.inflict, 8))
     for each in providers:
         callers = [replica for service in each.callers for replica in stack.fleet.running(service)]
         slow = f"slow answers, {' or '.join(each.callers)} frozen"
@@ -76,7 +80,9 @@ class Victims:
         self._locks: defaultdict[object, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def suffer(self, fault: Fault) -> None:
-        async with self._locks[fault.target]:
+        async with AsyncExitStack() as held:
+            for victim in getattr(fault.target, "involved", [fault.target]):
+                await held.enter_async_context(self._locks[victim])
             await fault.inflict()
 
     def check(self, processes: Sequence[Process]) -> None:

@@ -71,6 +71,11 @@ class ServiceProcess(Process):
         return True
 
 
+class _Command(ServiceProcess):
+    async def _is_ready(self) -> bool:
+        return True
+
+
 class Fleet:
     """Starts processes that see only the settings given, and stops them all on exit."""
 
@@ -103,6 +108,10 @@ class Fleet:
 
     async def console(self) -> ServiceProcess:
         return await self._start(["console"], ["console"], None)
+
+    def command(self, *arguments: str) -> ServiceProcess:
+        """One that ends by itself, and is not started yet."""
+        return _Command(self, arguments, (), self.env)
 
     def running(self, service: str) -> list[ServiceProcess]:
         """The live replicas of `service`, oldest first. A relay on its own is not one."""

@@ -165,6 +165,8 @@ async def test_a_checkout_completes_with_client_certificates_and_only_the_docume
         order_id = await completes(system)
         status = await saga("status", "--json", env=await as_user_of("status"))
         assert '"kafka_trouble": null' in status.out
+        dry_run = await saga("recover", "order", "--dry-run", env=await as_user_of("recover"))
+        assert dry_run.code == 0, dry_run.err
         trace = await saga("trace", order_id, env=await as_user_of("trace"))
         assert "ShipmentDispatched" in trace.out
         assert "ACLs" not in trace.out
