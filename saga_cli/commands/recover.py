@@ -2,11 +2,11 @@ import sys
 from functools import partial
 from typing import Annotated
 
-import structlog
 import typer
 import uvloop
 
 from saga_ops.recovery import run
+from saga_runtime.engine.process import collect_less_garbage, configure_logging
 from saga_runtime.settings import read_environment
 
 app = typer.Typer()
@@ -25,7 +25,8 @@ def recover(
     ] = False,
 ) -> None:
     """Bring restored databases forward, from the topic and the providers."""
-    structlog.configure(logger_factory=structlog.PrintLoggerFactory(sys.stderr))
+    configure_logging("error")
+    collect_less_garbage()
     options = run.Options(dry_run, accept_gap, partial(print, file=sys.stderr))
     for report in uvloop.run(run.recover(read_environment(), services, options)):
         print(*report.lines(), sep="\n")

@@ -1,9 +1,10 @@
 """Takes rows to where their service's own events say they were, and redoes their SQL."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
+
+import asyncpg
 
 from saga_ops.recovery.history import History
 from saga_ops.recovery.rebuilding import Image, count_changes, lost_signals, rebuilt
@@ -13,12 +14,23 @@ from saga_ops.recovery.tables import Changes, add
 from saga_runtime.decision import Call, replace
 from saga_runtime.engine.batch import Row
 from saga_runtime.engine.stored import parse_call
-from saga_runtime.errors import BlockedError, describe
+from saga_runtime.errors import describe
 from saga_runtime.facts import RUNTIME_FIELDS, Fact
 from saga_runtime.postgres.database import Connection
 from saga_runtime.protocol.base import Member
 from saga_runtime.protocol.part import Part
 from saga_runtime.protocol.rows import UNREDONE, Performed, is_unredone
+
+# These say nothing of a handler's result. They end the recovery, which can be run again.
+_PASSING = (
+    asyncpg.LockNotAvailableError,
+    asyncpg.QueryCanceledError,
+    asyncpg.DeadlockDetectedError,
+)
+_DIFFERS = (
+    "a SQL handler gave another result than the one published, so it was rolled back. Each is"
+    " escalated: put its tables right, and then run `saga parked done`."
+)
 
 
 @dataclass
@@ -72,18 +84,12 @@ class Adoption:
         try:
             answer = await member.rules.perform(call, state, db)
             flaw = _difference(member, call, state, answer)
-        except BlockedError:
+        except _PASSING:
             raise
         except Exception as error:
             flaw = f"raised {describe(error)}"
         await db.execute("ROLLBACK TO redo; " * bool(flaw) + "RELEASE redo")
         return flaw
-
-
-_DIFFERS = (
-    "a SQL handler gave another result than the one published, so it was rolled back. Each is"
-    " escalated: put its tables right, and then run `saga parked done`."
-)
 
 
 def note_lost_signals(report: Report, row: Row[Any], image: Image) -> None:
@@ -93,20 +99,26 @@ def note_lost_signals(report: Report, row: Row[Any], image: Image) -> None:
         )
 
 
-def unaccounted(member: Member[Any] | None, row: Row[Any], history: History) -> Iterator[Spooled]:
-    """The service's own events that `row` knows nothing of, and that no image explains."""
-    latest = history.latest_image()
+def unaccounted(
+    member: Member[Any] | None,
+    row: Row[Any],
+    history: History,
+    latest: tuple[Spooled, Image] | None,
+) -> Spooled | None:
+    """One of the service's own events that `row` knows nothing of, even after adoption."""
     if latest and latest[1]["version"] > row.version:
-        yield latest[0]
-    elif not latest or latest[0] is not history.own[-1]:
-        is_settled = row.version and not row.state.is_open
-        after = history.own[history.own.index(latest[0]) + 1 :] if latest else history.own
-        known = member.published(row.state) if member else ()
-        for event in (each for each in after if not (each.image or is_settled)):
-            if not (fact := history.fact_in(event)) or not (
-                fact.attempt or fact.saga_label in known
-            ):
-                yield event
+        return latest[0]
+    covered = history.own.index(latest[0]) + 1 if latest else 0
+    if covered == len(history.own) or (row.version and not row.state.is_open):
+        return None
+    copies = {each.event_id for each in history.own[:covered]}
+    known = member.published(row.state) if member else ()
+    for event in history.own[covered:]:
+        fact = history.fact_in(event)
+        is_known = fact and (fact.attempt or fact.saga_label in known)
+        if not (is_known or event.image or event.event_id in copies):
+            return event
+    return None
 
 
 def _has_opening(member: Member[Any], row: Row[Any], history: History) -> bool:

@@ -85,8 +85,9 @@ async def recover(env: Environment, names: Sequence[str], options: Options) -> l
             if not options.is_dry_run:
                 await _prepare(service, session, spool)
             starts = {partition.partition: each.start for partition, each in its.items()}
-            await (recovery := ServiceRecovery(service, members, spool, starts, report)).run()
-            await _finish(recovery, session, its, report)
+            with service.database.blamed():
+                await (recovery := ServiceRecovery(service, members, spool, starts, report)).run()
+                await _finish(recovery, session, its, report)
 
         async def recover_all() -> None:
             await asyncio.gather(*map(recover_one, services, stretches, reports))

@@ -163,7 +163,7 @@ class ServiceRecovery:
         if latest and (is_early or adoption.adopt(row, history, *latest)):
             self._report.adopted += 1
             note_lost_signals(self._report, row, latest[1])
-        if history.own and (event := next(unaccounted(lane.member, row, history), None)):
+        if event := unaccounted(lane.member, row, history, latest):
             self._report.doubts[_UNKNOWN].append(history.saga_id)
             record = history.items.pop(0).record if history.items else self._raw(event)
             cause = f"a restore lost this saga's row as of {(event.type or b'').decode()}"

@@ -31,7 +31,7 @@ Stages = Sequence[Sequence[Loop]]
 
 
 def run_process(env: Environment, start: Callable[[], Coroutine[Any, Any, Stages]]) -> None:
-    _configure_logging(ProcessSettings.read(env).log_level)
+    configure_logging(ProcessSettings.read(env).log_level)
     uvloop.run(_supervise(start))
 
 
@@ -45,10 +45,7 @@ async def _supervise(start: Callable[[], Coroutine[Any, Any, Stages]]) -> None:
         return
     stages = [[asyncio.create_task(loop.run()) for loop in stage] for stage in starting.result()]
 
-    # Batches make much short-lived garbage and few cycles; the defaults cost a quarter of the CPU.
-    gc.freeze()
-    gc.set_threshold(50_000, 20, 20)
-
+    collect_less_garbage()
     structlog.get_logger().info("started")
     everything: list[asyncio.Task[Any]] = [stop, *(task for stage in stages for task in stage)]
     ended, _ = await asyncio.wait(everything, return_when=asyncio.FIRST_COMPLETED)
@@ -67,7 +64,13 @@ async def _supervise(start: Callable[[], Coroutine[Any, Any, Stages]]) -> None:
     signal.alarm(_THREADS_S)
 
 
-def _configure_logging(level: str) -> None:
+def collect_less_garbage() -> None:
+    """Batches make much short-lived garbage and few cycles, where the defaults cost a quarter."""
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 20)
+
+
+def configure_logging(level: str) -> None:
     stamps: list[structlog.typing.Processor] = [
         structlog.processors.add_log_level,
         structlog.processors.TimeStamper("iso"),
