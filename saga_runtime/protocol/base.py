@@ -100,7 +100,7 @@ class Member(Generic[R]):
     def _image_of(self, row: R) -> dict[str, object]:
         """Facts are only named, as they are on the topic already. Notes are given whole."""
         fields = row.__dict__
-        image = {name: value for name in self.imaged if (value := fields[name])}
+        image = {name: value for name in self.imaged if (value := fields[name]) or value == ""}
         if facts := row.facts:
             image["kept"] = {k: None if text[:1] == "{" else text for k, text in facts.items()}
         return image

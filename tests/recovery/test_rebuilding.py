@@ -7,6 +7,7 @@ from contextlib import suppress
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pydantic import ValidationError
 from pydantic_core import from_json, to_json
 
 from checkout import checkout
@@ -16,7 +17,7 @@ from saga_runtime.errors import RefusedError
 from saga_runtime.facts import DRIVERS
 from saga_runtime.protocol.rows import Cancel, Signal
 from saga_runtime.protocol.samples import sample_of
-from saga_runtime.resolutions import Abandon, Retry
+from saga_runtime.resolutions import Abandon, MarkDone, Retry
 from saga_testing import an_order
 from saga_testing.plans import app_of, with_id
 from saga_testing.simulator import Simulator
@@ -72,8 +73,8 @@ class World(Simulator):
         elif roll < 0.04 and (service, "A") in self.deadlines:
             self.take(service, DeadlinePassed(rng.choice([10, 10**9])))
         elif roll < 0.3 and row.state.escalation and not row.call and service != self.plan.name:
-            with suppress(RefusedError):
-                self.take(service, rng.choice([Retry(), Abandon()]))
+            with suppress(RefusedError, ValidationError):
+                self.take(service, rng.choice([Retry(), Abandon(), MarkDone()]))
         elif roll < 0.2 and signals:
             step = rng.choice(signals)
             is_refused = rng.random() < 0.2 and not step.refusal
