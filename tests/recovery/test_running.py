@@ -8,8 +8,6 @@ import pytest
 from checkout import SERVICES
 from saga_cli.standin import StandIn
 from saga_lab.stack import Kafka, Postgres
-from saga_ops.client import Client
-from saga_runtime.errors import OutageError
 from tests.faults.postgres_servers import Standby, as_admin, dsns_at
 from tests.recovery.restoring import at_rest, backed_up, contents, recovered
 from tests.support.infra import Infra
@@ -63,9 +61,7 @@ async def test_while_kafka_is_away_it_only_accepts_new_sagas(infra, tmp_path):
         await backups["order"].restore()
 
         new = (await system.client.place(body(sku)))["order_id"]
-        async with Client(system.env, retry_s=0) as impatient:
-            with pytest.raises(OutageError):
-                await impatient.request("order", "POST", f"/orders/{new}/cancel")
+        assert (await system.client.request("order", "POST", f"/orders/{new}/cancel")).status == 503
         assert await system.status("order", new) == "PENDING"
 
         await kafka.start()
