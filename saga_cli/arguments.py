@@ -13,6 +13,9 @@ Participants = Annotated[
     list[str] | None,
     typer.Argument(help="Import paths of participants with hand-written rules, beside the app's."),
 ]
+Services = Annotated[
+    list[str], typer.Argument(help="Services of the app, or participants' import paths.")
+]
 ChosenDriver = Annotated[Driver | None, typer.Option(help="By default, that of SAGA_DRIVER.")]
 
 

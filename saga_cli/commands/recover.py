@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 import uvloop
 
+from saga_cli.arguments import Services
 from saga_ops.recovery import run
 from saga_runtime.engine.process import collect_less_garbage, configure_logging
 from saga_runtime.settings import read_environment
@@ -14,9 +15,7 @@ app = typer.Typer()
 
 @app.command()
 def recover(
-    services: Annotated[
-        list[str], typer.Argument(help="Services of the app, or participants' import paths.")
-    ],
+    services: Services,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Say what it would do. No SQL or provider is run.")
     ] = False,

@@ -2,6 +2,7 @@ from typing import Annotated
 
 import typer
 
+from saga_cli.arguments import Services
 from saga_ops.starting import start_services
 from saga_runtime.engine.process import run_process
 from saga_runtime.settings import read_environment
@@ -11,9 +12,7 @@ app = typer.Typer()
 
 @app.command()
 def run(
-    services: Annotated[
-        list[str], typer.Argument(help="Services of the app, or participants' import paths.")
-    ],
+    services: Services,
     relay: Annotated[
         bool, typer.Option(help="Run each service's relay here, not in `saga relay` or Debezium.")
     ] = True,
