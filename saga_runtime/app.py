@@ -119,8 +119,7 @@ def _import_handlers(package: str) -> None:
 def _check_together(plans: tuple[Plan, ...]) -> None:
     names: dict[str, Plan] = {}
     for plan in plans:
-        kinds = {kind.__name__ for kind in plan.event_types()}
-        for name in (plan.name, *sorted(kinds)):
+        for name in (plan.name, *(kind.__name__ for kind in plan.event_types())):
             if (first := names.setdefault(name, plan)) is not plan:
                 raise PlanError(
                     f"two plans, {first.name} and {plan.name}, use the name {name}: rename one,"

@@ -71,7 +71,7 @@ def test_a_change_inside_a_nested_value_is_found():
 def test_a_removed_event_fails():
     fewer = {name: kind for name, kind in EVENT_TYPES.items() if name != "StockReserved"}
     found = contracts.check(BOOKS, CONTRACTS._replace(types=fewer))
-    assert ("StockReserved is removed or renamed: it would break payment", True) in found
+    assert ("StockReserved is removed or renamed: it would break order, payment", True) in found
 
 
 @pytest.mark.parametrize("holder", [lambda v: dict[str, v], lambda v: tuple[int, v]])

@@ -21,10 +21,10 @@ BUGS = {
     ),
     "dispatch on CourierBooked": (
         "saga_runtime/protocol/listening.py",
-        "        self._needs[leg] = tuple(",
+        "        return self._needs[leg]\n",
         "        if leg.name == 'ShipmentDispatched':\n"
-        "            kinds.clear()\n"
-        "        self._needs[leg] = tuple(",
+        "            self._needs[leg] = ()\n"
+        "        return self._needs[leg]\n",
         "BuyLabel, an irreversible step, before the pivot",
     ),
     "a hold released on its own deadline": (
@@ -104,7 +104,7 @@ BUGS = {
     ),
     "a repeated verdict left unanswered": (
         "saga_runtime/protocol/part.py",
-        "if verdict.wants_answer and not turn.row.unwinding",
+        "if is_asked and not turn.row.unwinding",
         "if False and not turn.row.unwinding",
         "is lost",
     ),
@@ -135,7 +135,7 @@ BUGS = {
         "inventory takes 1 of SKU-77 and 1 of SKU-78, for an order of 3 of SKU-77 and 5 of SKU-78",
     ),
     "the courier's refusal and release ignored": (
-        "saga_runtime/protocol/part.py",
+        "saga_runtime/protocol/stepping.py",
         "            turn.has_setback = True\n",
         "            if type(closing).__name__.startswith('Courier'):\n"
         "                return\n"
@@ -176,14 +176,14 @@ BUGS = {
     ),
     "a deadline of 31 years": (
         "saga_runtime/protocol/owner.py",
-        "turn.deadline_s = timeout_s",
-        "turn.deadline_s = 10**9",
+        "return timeout_s - age_s",
+        "return 10**9",
         "order waits 11,574 days",
     ),
     "a time-out that is not the order's": (
         "saga_runtime/protocol/owner.py",
-        "turn.deadline_s = timeout_s",
-        "turn.deadline_s = 600",
+        "return timeout_s - age_s",
+        "return 600",
         "the saga times out after 600 s, not its 900 s",
     ),
     "a rebooking under the first booking's key": (
