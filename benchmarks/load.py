@@ -33,7 +33,7 @@ def post(path: bytes, body: bytes, headers: bytes = b"") -> bytes:
 class _Client(asyncio.Protocol):
     """One connection, with one order in flight."""
 
-    def __init__(self, load: "Load") -> None:
+    def __init__(self, load: Load) -> None:
         self._load = load
         self._parser = httptools.HttpResponseParser(self)
 
@@ -181,6 +181,6 @@ def _ends_rightly(cart: Cart, answer: bytes) -> bool:
     try:
         order = json.loads(answer)
         ending = order["saga"], order["failed_step"]
-    except (ValueError, KeyError):
+    except ValueError, KeyError:
         return False
     return bool(ending == ("FAILED" if cart.failed_step else "COMPLETED", cart.failed_step))

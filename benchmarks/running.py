@@ -36,7 +36,7 @@ class Plan:
     broker_warm_up_s: float
 
 
-async def run_once(plan: Plan, directory: Path) -> AsyncGenerator[Result, None]:
+async def run_once(plan: Plan, directory: Path) -> AsyncGenerator[Result]:
     run = datetime.now(UTC).isoformat(timespec="seconds")
     kafka = Kafka(directory / "kafka")
     kafka.stop_timeout_s = 0

@@ -1,10 +1,10 @@
 # Kafka Connect with Debezium: the same jars that `saga up --cdc` runs.
-FROM maven:3.9-eclipse-temurin-17 AS jars
+FROM maven:3.10-eclipse-temurin-25 AS jars
 COPY connect.pom.xml pom.xml
 RUN mvn --batch-mode --strict-checksums -DoutputDirectory=/opt/connect \
       org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies
 
-FROM eclipse-temurin:17-jre
+FROM eclipse-temurin:25-jre
 COPY --from=jars /opt/connect /opt/connect
 # The `cdc-setup` service writes the configuration and the password here.
 RUN install -d -o 10001 -g 10001 /secrets/connect

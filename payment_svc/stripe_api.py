@@ -3,7 +3,6 @@
 import ssl
 import time
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
 
 import aiohttp
 import stripe
@@ -13,8 +12,6 @@ from saga_runtime.errors import OutageError, SetupError
 from saga_runtime.providers.pacing import Lane
 from saga_runtime.providers.settings import ApiSettings, codes
 from saga_runtime.settings import Environment
-
-T = TypeVar("T")
 
 _LANES = 4  # Stripe allows an endpoint a quarter of an account's rate
 _CALLS_AT_ONCE = 64
@@ -79,7 +76,7 @@ class StripeApi:
             max_network_retries=0,
         ).v1
 
-    def lane(self) -> "StripeLane":
+    def lane(self) -> StripeLane:
         return StripeLane("Stripe", self._requests_per_s / _LANES, _CALLS_AT_ONCE)
 
     async def aclose(self) -> None:
@@ -87,7 +84,7 @@ class StripeApi:
 
 
 class StripeLane(Lane):
-    async def send(self, request: Callable[[], Awaitable[T]]) -> T:
+    async def send[T](self, request: Callable[[], Awaitable[T]]) -> T:
         try:
             return await self.paced(request, lambda error: isinstance(error, stripe.RateLimitError))
         except stripe.StripeError as error:

@@ -8,11 +8,8 @@ holds no money. Every key is derived from the request, so each try and each repl
 from collections.abc import Awaitable, Callable
 from functools import partial
 from hashlib import sha256
-from typing import TypeVar
 
 from payment_svc.stripe_api import ReplayedFailureError, StripeLane
-
-T = TypeVar("T")
 
 MAX_KEYS = 4
 
@@ -21,7 +18,7 @@ class KeysUsedUpError(Exception):
     """Stripe replays a 500 under every key that this request may use."""
 
 
-async def post_with_keys(
+async def post_with_keys[T](
     lane: StripeLane,
     post: Callable[..., Awaitable[T]],
     identity: tuple[object, ...],

@@ -26,7 +26,7 @@ async def migrate(
             await require_safe_topic(kafka)
         binder = Binder(env, kafka, await kafka.cluster_id(), databases, change)
         await binder.check(topic_exists)
-        applied = await asyncio.gather(*map(schema.migrate, databases, migrations))
+        applied = await asyncio.gather(*map(schema.migrate, databases, migrations, strict=True))
         done = [
             f"{database.service}: applied {script}"
             for database, scripts in zip(databases, applied, strict=True)

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cache, lru_cache
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -19,7 +19,6 @@ from saga_runtime.protocol.rows import Phase
 from saga_runtime.settings import Environment
 
 Record = Any  # a row, read by column name
-H = TypeVar("H", bound="Hooks")
 
 # What `Table.standing` needs. It has the labels of a row's facts, as a fact may be big.
 STANDING = r"""status, terms, unwinding IS NOT NULL AS is_unwinding,
@@ -110,7 +109,7 @@ class PlanView:
         self.kinds = {kind.__name__: kind for kind in reversed(kinds)}  # the newest of each name
         self._app = app
 
-    def hooks(self, tool: str, default: type[H]) -> H:
+    def hooks[H: Hooks](self, tool: str, default: type[H]) -> H:
         own = getattr(self._app.tool(self.plan, tool), "Hooks", default)
         if not (isinstance(own, type) and issubclass(own, default)):
             wanted = f"{default.__module__}.{default.__name__}"

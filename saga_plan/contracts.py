@@ -144,7 +144,7 @@ def _against_samples(
             try:
                 sample = json.loads(line)
                 name, data = sample["type"], sample["data"]
-            except (ValueError, KeyError, TypeError):
+            except ValueError, KeyError, TypeError:
                 raise UserError(f'{where} is not {{"type": ..., "data": ...}}') from None
             if name not in retired and (fault := _fault(contracts.types, name, data)):
                 victims = _victims(books, name, [])
@@ -154,7 +154,7 @@ def _against_samples(
 def _fault(types: Types, name: str, data: object) -> str | None:
     try:
         read = types[name].model_validate_json(json.dumps(data))
-    except (KeyError, ValidationError):
+    except KeyError, ValidationError:
         return "can no longer be read"
     is_whole = read.model_dump(mode="json", exclude_unset=True) == data
     return None if is_whole else "is no longer read whole"

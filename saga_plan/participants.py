@@ -47,7 +47,7 @@ class Service:
         return self.rulebooks[0]
 
     @property
-    def migrations(self) -> "Migrations":
+    def migrations(self) -> Migrations:
         from saga_runtime.serving.migrations import migrations_of
 
         return migrations_of(self.app, self.name)
@@ -83,7 +83,7 @@ class Package:
         return Path(next(iter(import_module(self.path).__path__)))
 
     @property
-    def migrations(self) -> "Migrations":
+    def migrations(self) -> Migrations:
         from saga_runtime.postgres.schema import Migrations
 
         return Migrations.of_package(self.path)

@@ -2,13 +2,12 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Generic
 
-from saga_runtime.decision import Call, CallContext, S
+from saga_runtime.decision import Call, CallContext, State
 
 
 @dataclass(frozen=True)
-class Provider(Generic[S]):
+class Provider[S: State]:
     name: str
     # Returns the call's final outcome, or raises if that is unknown. It must be safe to repeat.
     perform: Callable[[Call, S, CallContext], Awaitable[object]]

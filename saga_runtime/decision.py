@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import TYPE_CHECKING, ClassVar, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from saga_runtime.facts import Fact
 from saga_runtime.values import printable
@@ -60,7 +60,7 @@ class Call:
     """
 
     role: ClassVar[Role] = Role.OTHER
-    ends: ClassVar["type[Call] | None"] = None  # the earlier call whose effect it uses or undoes
+    ends: ClassVar[type[Call] | None] = None  # the earlier call whose effect it uses or undoes
     outcomes: ClassVar[tuple[object, ...]] = ()  # an example of each answer, success first
     in_transaction: ClassVar[bool] = False  # it is SQL, and runs in the batch that opens it
 
@@ -136,12 +136,8 @@ def restore(units: Mapping[str, int]) -> Adjustment:
     return Adjustment(units, 0, +1)
 
 
-S = TypeVar("S", bound=State)
-Effect_co = TypeVar("Effect_co", bound=Fact | Call, covariant=True)
-
-
 @dataclass(init=False, slots=True)
-class Decision(Generic[S, Effect_co]):
+class Decision[S: State, Effect: Fact | Call]:
     """A rule's result, all of which commits or none.
 
     `Decision[Payment, Capture | PaymentVoided]` declares which events and calls may come out.
@@ -149,14 +145,14 @@ class Decision(Generic[S, Effect_co]):
     """
 
     state: S
-    effects: tuple[Effect_co, ...]
+    effects: tuple[Effect, ...]
     deadline_s: float | None
     adjust: Adjustment | list[Adjustment] | None
 
     def __init__(
         self,
         state: S,
-        *effects: Effect_co,
+        *effects: Effect,
         deadline_s: float | None = None,
         adjust: Adjustment | list[Adjustment] | None = None,
     ) -> None:
@@ -166,7 +162,7 @@ class Decision(Generic[S, Effect_co]):
         self.adjust = adjust
 
 
-AnyDecision = Decision[S, Fact | Call]
+type AnyDecision[S: State] = Decision[S, Fact | Call]
 
 
 def doubling_s(first_s: float, attempt: int, cap_s: float = 300) -> float:

@@ -43,7 +43,7 @@ class Envelope(NamedTuple):
         source: str,
         causation_id: str | None = None,
         traceparent: str | None = None,
-    ) -> "Envelope":
+    ) -> Envelope:
         key, name, payload = event.saga_id, type(event).__name__, event.to_json()
         return cls(event_id(key, event.step), key, name, source, payload, causation_id, traceparent)
 

@@ -3,12 +3,12 @@
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
-from typing import Any, Generic, Literal, Protocol, TypeVar
+from typing import Any, Literal, Protocol
 
 from fastapi import APIRouter
 
 from saga_runtime.calls import Provider
-from saga_runtime.decision import Call, CallContext, S, State
+from saga_runtime.decision import Call, CallContext, State
 from saga_runtime.engine.batch import BEHIND_PARKED, Batch
 from saga_runtime.engine.caller import Caller
 from saga_runtime.engine.continuity import Continuity
@@ -36,7 +36,6 @@ from saga_runtime.web.server import Server
 
 # Where in the log a participant begins. "now" is when it was first migrated, so it stays put.
 Start = Literal["beginning", "now"]
-T = TypeVar("T", bound=State)
 
 
 async def _start_time(database: Database, start: Start) -> datetime | None:
@@ -48,7 +47,7 @@ async def _start_time(database: Database, start: Start) -> datetime | None:
     return migrated_at
 
 
-def _only_while_bound(provider: Provider[S], membership: Membership) -> Provider[S]:
+def _only_while_bound[S: State](provider: Provider[S], membership: Membership) -> Provider[S]:
     async def perform(call: Call, state: S, context: CallContext) -> object:
         await membership.confirm()
         return await provider.perform(call, state, context)
@@ -60,7 +59,7 @@ class Watched(Loop, Protocol):
     pulse: Pulse
 
 
-class Participant(Generic[S]):
+class Participant[S: State]:
     def __init__(
         self,
         env: Environment,
@@ -109,7 +108,7 @@ class Participant(Generic[S]):
         for loop in (consumer, deferred, Upkeep(env, self.database, parked)):
             self.add_source(loop)
 
-    def add_rules(
+    def add_rules[T: State](
         self,
         rules: Rulebook[T],
         table: str,

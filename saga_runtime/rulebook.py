@@ -5,14 +5,13 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from types import UnionType
-from typing import Any, Generic, Never, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import Any, Never, Union, get_args, get_origin, get_type_hints
 
-from saga_runtime.decision import AnyDecision, Available, Call, Decision, S, replace
+from saga_runtime.decision import AnyDecision, Available, Call, Decision, State, replace
 from saga_runtime.engine.mutability import mutable_fields
 from saga_runtime.facts import Driver, Fact
 from saga_runtime.settings import SERVICE_NAME
 
-Decide = TypeVar("Decide", bound=Callable[..., Decision[Any, Any]])
 Reads = Callable[[Any], Iterable[str]]
 
 
@@ -24,7 +23,7 @@ class Rule:
     takes_counters: bool = False
 
 
-class Rulebook(Generic[S]):
+class Rulebook[S: State]:
     """`sample_orders` are changes to the opening fact that lead the verifier elsewhere."""
 
     def __init__(
@@ -46,7 +45,9 @@ class Rulebook(Generic[S]):
         # What of a row goes on the topic, for recovery. A hand-written state may hold any secret.
         self.image_of: Callable[[S], dict[str, object]] = lambda _: {}
 
-    def on(self, *, reads: Reads | None = None) -> Callable[[Decide], Decide]:
+    def on[Decide: Callable[..., Decision[Any, Any]]](
+        self, *, reads: Reads | None = None
+    ) -> Callable[[Decide], Decide]:
         """Registers `rule(message, state)` for the types that `message` is annotated with.
 
         `reads` names the shared counters that a message needs; the rule gets them third.

@@ -118,7 +118,7 @@ def default_ports(env: Environment) -> dict[str, int]:
     return ports
 
 
-def _app(env: Environment) -> "App":
+def _app(env: Environment) -> App:
     from saga_runtime.app import load_app  # not at the top, as that module reads settings
 
     return load_app(env)

@@ -1,9 +1,8 @@
 """Given, when, then, for one service's rules."""
 
 from dataclasses import dataclass
-from typing import Generic
 
-from saga_runtime.decision import Available, Call, S
+from saga_runtime.decision import Available, Call, State
 from saga_runtime.engine.batch import Row
 from saga_runtime.facts import Fact
 from saga_runtime.rulebook import Rulebook
@@ -11,7 +10,7 @@ from saga_testing.turn import Answer, take_turn
 
 
 @dataclass(frozen=True)
-class Story(Generic[S]):
+class Story[S: State]:
     _rules: Rulebook[S]
     _row: Row[S]
     _available: Available
@@ -21,7 +20,7 @@ class Story(Generic[S]):
     def state(self) -> S:
         return self._row.state
 
-    def when(self, message: object) -> "Story[S]":
+    def when(self, message: object) -> Story[S]:
         """An event, an answer to the open call, `DeadlinePassed()`, or a request."""
         if type(message) not in self._rules.rules:
             raise AssertionError(f"{self._rules.service} has no rule for {type(message).__name__}")
@@ -31,7 +30,7 @@ class Story(Generic[S]):
         )
         return Story(self._rules, turn.row, self._available, turn.effects)
 
-    def then(self, *expected: Fact | Call | type, **fields: object) -> "Story[S]":
+    def then(self, *expected: Fact | Call | type, **fields: object) -> Story[S]:
         """Exactly these events, then this call, each as a value or a type; and these fields."""
         matches = len(expected) == len(self.effects) and all(
             wanted in (effect, type(effect))
@@ -45,7 +44,7 @@ class Story(Generic[S]):
         return self
 
 
-def given(
+def given[S: State](
     rules: Rulebook[S], *history: object, order_id: str = "A", available: Available | None = None
 ) -> Story[S]:
     story = Story(rules, Row(rules.blank(order_id)), available or {})

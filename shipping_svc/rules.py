@@ -14,7 +14,7 @@ from events import (
 from events.plan import checkout
 from saga_runtime import Fact, Refusal
 from saga_runtime.decision import Call, give_back, take
-from saga_runtime.protocol.base import F, Turn
+from saga_runtime.protocol.base import Turn
 from saga_runtime.protocol.columns import ColumnPart
 from saga_runtime.protocol.part import rule
 from saga_runtime.protocol.route import Leg
@@ -96,7 +96,7 @@ class Shipments(ColumnPart[Shipment]):
     def name_of(self, kind: type[Fact]) -> str:
         return "the label"
 
-    def by_hand(self, turn: Turn[Shipment], kind: type[F], fields: dict[str, Any]) -> F:
+    def by_hand[F: Fact](self, turn: Turn[Shipment], kind: type[F], fields: dict[str, Any]) -> F:
         return super().by_hand(turn, kind, {"tracking_code": "", **fields})
 
     def retry(self, turn: Turn[Shipment], request: Retry) -> None:

@@ -18,10 +18,10 @@ jobs:
       fail-fast: false
       matrix:
         include:
-          # Lint, types and every test, on the oldest Python, with no containers.
-          - { python: "3.11", run: PYTEST_ADDOPTS=--infra=local .ci/run }
+          # Lint, types and every test, with no containers.
+          - run: PYTEST_ADDOPTS=--infra=local .ci/run
           # Compose, and the integration tests through testcontainers, on the official images.
-          - { python: "3.13", run: scripts/test-containers }
+          - run: scripts/test-containers
     runs-on: ubuntu-24.04
     timeout-minutes: 30
     steps:
@@ -31,5 +31,5 @@ jobs:
           fetch-depth: 0 # the upgrade test runs an earlier release
       - uses: actions/setup-python@v6
         with:
-          python-version: ${{ matrix.python }}
+          python-version-file: .python-version
       - run: ${{ matrix.run }}

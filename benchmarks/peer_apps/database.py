@@ -15,7 +15,7 @@ PLANNER = {
 }
 
 
-async def open_pool(size: int = POOL_SIZE) -> "asyncpg.Pool[asyncpg.Record]":
+async def open_pool(size: int = POOL_SIZE) -> asyncpg.Pool[asyncpg.Record]:
     async def leave_as_it_is(_: Any) -> None:
         """By default, each release costs a round trip to reset the session."""
 

@@ -12,7 +12,7 @@ from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, closing
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from stripe import PaymentIntent, Refund
 
@@ -26,8 +26,6 @@ from saga_runtime.engine.health import backoff_s
 from saga_runtime.errors import OutageError, UserError
 from saga_runtime.postgres.database import Database
 from saga_runtime.settings import Environment
-
-T = TypeVar("T")
 
 _TRIES = 6
 _PAGE = 2000
@@ -55,7 +53,7 @@ class AtStripe(NamedTuple):
     refunded: int = 0
 
     @classmethod
-    def of(cls, intent: PaymentIntent) -> "AtStripe":
+    def of(cls, intent: PaymentIntent) -> AtStripe:
         order_id, currency = getattr(intent.metadata, "order_id", None), intent.currency.upper()
         return cls(
             intent.id, order_id, intent.status, currency, intent.amount, intent.amount_received
@@ -164,11 +162,11 @@ class _Reconciliation:
                 return
             filters["starting_after"] = page.data[-1].id
 
-    async def _ask(self, request: Callable[[], Awaitable[T]]) -> T:
+    async def _ask[T](self, request: Callable[[], Awaitable[T]]) -> T:
         for tries in range(1, _TRIES):
             try:
                 return await self._lane.send(request)
-            except (MissingError, UserError):
+            except MissingError, UserError:
                 raise
             except OutageError:
                 await asyncio.sleep(backoff_s(tries))

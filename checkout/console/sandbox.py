@@ -54,7 +54,7 @@ class Sandbox:
         try:
             quantity, price_minor = int(form["quantity"]), int(form["unit_price_minor"])
             ship_to = EXAMPLE_ADDRESS | DESTINATIONS[form["destination"]]
-        except (KeyError, ValueError):
+        except KeyError, ValueError:
             raise UserError(
                 "Give a quantity and a price as whole numbers, and a destination."
             ) from None

@@ -93,7 +93,7 @@ class Sweeper:
         self.pulse.beat()
         await asyncio.sleep(_STANDBY_S)
 
-    async def _sweep(self, tail: "_Tail") -> None:
+    async def _sweep(self, tail: _Tail) -> None:
         passed = None  # the slot's position a round ago, so that what was in flight has landed
         while slot := await self._slot_while_active():
             seen, is_at_end = await tail.events_of(self._database.service)

@@ -4,7 +4,6 @@ import asyncio
 import random
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
-from typing import TypeVar
 
 from saga_lab.examples import example_body
 from saga_lab.routes import SagaAt
@@ -23,8 +22,6 @@ _FOLLOWED_SHARE = 0.1  # whose clients wait for the end, and so hear a verdict
 _SIGNALS_REFUSED_SHARE = 0.06
 _SIGNALS_LEFT_OUT_SHARE = 0.5  # of the sagas that a deadline or a cancellation will end
 
-T = TypeVar("T")
-
 
 class Balancer:
     """As a load balancer would, it sends a request to any replica, until one answers."""
@@ -33,7 +30,7 @@ class Balancer:
         self.wrong_answers: list[tuple[str, str]] = []  # (service, answer)
         self.replicas: dict[str, Sequence[Client]] = {}  # by service
 
-    async def ask(self, service: str, request: Callable[[Client], Awaitable[T]]) -> T:
+    async def ask[T](self, service: str, request: Callable[[Client], Awaitable[T]]) -> T:
         while True:
             try:
                 return await request(random.choice(self.replicas[service]))

@@ -33,7 +33,7 @@ class Stage:
     stopped: dict[str, list[ServiceProcess]] = field(default_factory=dict)
 
     @classmethod
-    def shared(cls, env: Environment, client: Client) -> "Stage":
+    def shared(cls, env: Environment, client: Client) -> Stage:
         return cls(env, client, suffix=f"-{secrets.token_hex(3)}")
 
     @property

@@ -113,7 +113,7 @@ def _file_of(connector: Connector) -> str:
 @asynccontextmanager
 async def _connected(
     admin_dsn: str, database: str = "postgres"
-) -> AsyncIterator["asyncpg.Connection[asyncpg.Record]"]:
+) -> AsyncIterator[asyncpg.Connection[asyncpg.Record]]:
     dsn = urlsplit(admin_dsn)._replace(path=f"/{quote(database, safe='')}").geturl()
     connection = await asyncpg.connect(dsn, timeout=5)
     try:

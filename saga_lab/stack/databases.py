@@ -36,7 +36,7 @@ async def provision(admin_dsn: str, services: Iterable[str], prefix: str = "") -
     return settings
 
 
-async def _create(admin: "asyncpg.Connection[asyncpg.Record]", name: str, password: str) -> None:
+async def _create(admin: asyncpg.Connection[asyncpg.Record], name: str, password: str) -> None:
     if len(name.encode()) > LONGEST_NAME_BYTES:  # Postgres would cut it short, into another's
         raise UserError(f"the database name {name} is longer than {LONGEST_NAME_BYTES} bytes")
     quoted = await admin.fetchval("SELECT quote_ident($1)", name)

@@ -24,7 +24,7 @@ class ServiceProcess(Process):
     """One `saga run` or `saga relay`. `ports` holds the port of each service that it serves."""
 
     def __init__(
-        self, fleet: "Fleet", arguments: Sequence[str], serves: Sequence[str], env: Environment
+        self, fleet: Fleet, arguments: Sequence[str], serves: Sequence[str], env: Environment
     ) -> None:
         log_name = "-".join([str(len(fleet.processes) + 1), *(a.lstrip("-") for a in arguments)])
         super().__init__(
@@ -66,7 +66,7 @@ class ServiceProcess(Process):
                 for service in self.ports:
                     async with http.get(f"{self.url(service)}/readyz?strict=true") as response:
                         response.raise_for_status()
-        except (aiohttp.ClientError, TimeoutError):
+        except aiohttp.ClientError, TimeoutError:
             return False
         return True
 

@@ -90,7 +90,7 @@ class Postgres(Process):
     async def _is_ready(self) -> bool:
         try:
             connection = await asyncpg.connect(self.admin_dsn, timeout=5)
-        except (OSError, asyncpg.CannotConnectNowError, asyncpg.PostgresConnectionError):
+        except OSError, asyncpg.CannotConnectNowError, asyncpg.PostgresConnectionError:
             return False
         await connection.close()
         return True

@@ -3,12 +3,9 @@
 import asyncio
 import signal
 from collections.abc import Awaitable
-from typing import TypeVar
-
-T = TypeVar("T")
 
 
-async def run_until_signalled(work: Awaitable[T]) -> T | None:
+async def run_until_signalled[T](work: Awaitable[T]) -> T | None:
     """SIGINT, SIGTERM or SIGHUP cancels `work`, which then cleans up; the result is None."""
     loop, task = asyncio.get_running_loop(), asyncio.ensure_future(work)
     signalled = False

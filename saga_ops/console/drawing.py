@@ -47,7 +47,7 @@ class _Span(NamedTuple):
     margin: float
 
     @classmethod
-    def of(cls, boxes: Sequence[Box]) -> "_Span":
+    def of(cls, boxes: Sequence[Box]) -> _Span:
         margin = _FRAME * (len(boxes) > 1)
         return cls(boxes[0].x - margin, boxes[-1].x + _WIDTH + margin, boxes[0].y, margin)
 

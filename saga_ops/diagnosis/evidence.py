@@ -37,7 +37,7 @@ class Evidence:
     """One saga's. `rows` to `deferred` are by service."""
 
     view: PlanView
-    hooks: "TraceHooks"
+    hooks: TraceHooks
     saga_id: str
     rows: dict[str, Record] = field(default_factory=dict)
     standings: dict[str, Standing] = field(default_factory=dict)

@@ -52,7 +52,7 @@ async def take_vitals(
                 else:
                     own.is_up |= own.replicas > 0
 
-            await asyncio.gather(*map(look, services, refused))
+            await asyncio.gather(*map(look, services, refused, strict=True))
     except (OutageError, TimeoutError) as outage:
         return vitals, str(outage) or "Kafka does not answer"
     return vitals, None

@@ -62,7 +62,7 @@ class Ref(NamedTuple):
     saga_id: str | None
 
     @classmethod
-    def parse(cls, text: str) -> "Ref":
+    def parse(cls, text: str) -> Ref:
         if not (parts := re.fullmatch(r"(\w+)(?:#([0-9]{1,15})|:(.+))", text)):
             raise UserError(f"{text!r} is not an id from `saga parked list`, such as payment#17")
         return cls(parts[1], int(parts[2]) if parts[2] else None, parts[3])

@@ -66,7 +66,7 @@ async def recover(env: Environment, names: Sequence[str], options: Options) -> l
             if provider.close:
                 scope.push_async_callback(provider.close)
         if not options.is_dry_run:
-            await asyncio.gather(*map(_take_over, services, sessions))
+            await asyncio.gather(*map(_take_over, services, sessions, strict=True))
         spool = scope.enter_context(closing(Spool(services[0].membership.deployment)))
         async with kafka.consumer() as reader:
             stretches = await _find_stretches(kafka, reader, services)
@@ -90,7 +90,7 @@ async def recover(env: Environment, names: Sequence[str], options: Options) -> l
                 await _finish(recovery, session, its, report)
 
         async def recover_all() -> None:
-            await asyncio.gather(*map(recover_one, services, stretches, reports))
+            await asyncio.gather(*map(recover_one, services, stretches, reports, strict=True))
 
         await together(
             recover_all(), _tell_progress(reports, spool.count_sagas(), options.progress)

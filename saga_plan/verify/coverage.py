@@ -31,7 +31,7 @@ class Coverage:
             if not (isinstance(move.message, Resolution) and move.is_idle):
                 self._triggers.add((service, move.trigger))
 
-    def is_within(self, other: "Coverage") -> bool:
+    def is_within(self, other: Coverage) -> bool:
         return self._triggers <= other._triggers and self._effects <= other._effects
 
     def gaps(self, subject: Subject) -> Iterator[str]:

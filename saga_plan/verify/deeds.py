@@ -34,19 +34,19 @@ class Deeds(NamedTuple):
     has_asked: bool = False  # for the verdict, at an operator's word
     is_by_hand: bool = False
 
-    def began(self, kind: type[Fact]) -> "Deeds":
+    def began(self, kind: type[Fact]) -> Deeds:
         return self._replace(begun=self.begun | {kind})
 
-    def did(self, kind: type[Fact]) -> "Deeds":
+    def did(self, kind: type[Fact]) -> Deeds:
         owed = None if self.owed is kind else self.owed
         return self.began(kind)._replace(done=(*self.done, kind), owed=owed)
 
-    def was_refused(self, course: Course, kind: type[Fact], reason: str) -> "Deeds":
+    def was_refused(self, course: Course, kind: type[Fact], reason: str) -> Deeds:
         if course.must_succeed(kind):
             return self.began(kind)._replace(owed=kind)
         return self.began(kind)._replace(refusals=self.refusals | {(kind, reason)})
 
-    def because(self, cause: Cause) -> "Deeds":
+    def because(self, cause: Cause) -> Deeds:
         return self._replace(causes=self.causes | {cause})
 
 

@@ -45,13 +45,13 @@ class Checks:
         """What a provider is told with this call, if a correction can change that."""
         return None
 
-    def check_move(self, move: "Move") -> str | None:
+    def check_move(self, move: Move) -> str | None:
         return None
 
-    def check_state(self, parts: Sequence["Part"]) -> str | None:
+    def check_state(self, parts: Sequence[Part]) -> str | None:
         """The first part is the plan's own service's."""
         return None
 
-    def contest(self, fresh: Sequence["Part"], moves: Iterable["Move"]) -> int:
+    def contest(self, fresh: Sequence[Part], moves: Iterable[Move]) -> int:
         """Explores sagas that compete, from one's moves. Counts states, or raises `BreachError`."""
         return 0

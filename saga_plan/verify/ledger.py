@@ -26,7 +26,7 @@ class Ledger(NamedTuple):
     def done(self) -> dict[type[Call], Hashable]:
         return dict(self.terms)
 
-    def answered(self, call: Call, terms: Hashable, outcome: object) -> "Ledger":
+    def answered(self, call: Call, terms: Hashable, outcome: object) -> Ledger:
         kind = type(call)
         if outcome == call.outcomes[0]:
             return self._succeeded(kind, terms)
@@ -38,10 +38,10 @@ class Ledger(NamedTuple):
             return self._replace(standing=self.standing | {kind})
         return self
 
-    def done_by_hand(self) -> "Ledger":
+    def done_by_hand(self) -> Ledger:
         return self._succeeded(self.owed, None) if self.owed else self
 
-    def adjusted(self, counters: Mapping[str, tuple[int, int]]) -> "Ledger":
+    def adjusted(self, counters: Mapping[str, tuple[int, int]]) -> Ledger:
         if not counters:
             return self
         return self._replace(
@@ -49,7 +49,7 @@ class Ledger(NamedTuple):
             used=units([*self.used, *((key, -total) for key, (_, total) in counters.items())]),
         )
 
-    def _succeeded(self, kind: type[Call], terms: Hashable) -> "Ledger":
+    def _succeeded(self, kind: type[Call], terms: Hashable) -> Ledger:
         return self._replace(
             standing=(self.standing | {kind}) - {kind.ends},
             terms=frozenset((self.done | {kind: terms}).items()),

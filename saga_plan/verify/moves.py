@@ -47,8 +47,8 @@ class Part:
     standing: list[Step] = field(default_factory=list)  # done, and not undone
     to_undo: list[Step] = field(default_factory=list)  # those that a failed saga must not leave
     trying: type[Fact] | None = None  # the step or the undo of its open call
-    own_moves: "list[Move] | None" = None
-    deliveries: "dict[int, list[Move]]" = field(default_factory=dict)
+    own_moves: list[Move] | None = None
+    deliveries: dict[int, list[Move]] = field(default_factory=dict)
 
     @property
     def service(self) -> str:

@@ -47,7 +47,7 @@ class Cast:
         # Calls that a service has written itself, in place of handlers.
         self.own_calls = {c for m in self.members for c in getattr(m, "own_calls", {}).values()}
 
-    def subjects(self) -> Iterator["Subject"]:
+    def subjects(self) -> Iterator[Subject]:
         openings = [with_id(each) for each in self.checks.openings(self.plan, self.guests)]
         for version in self.plan.versions:
             own = [with_id(e) for e in version.examples if type(e) is version.opening]

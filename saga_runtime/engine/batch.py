@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
-from typing import Any, Generic
+from typing import Any
 
-from saga_runtime.decision import Adjustment, AnyDecision, Call, S
+from saga_runtime.decision import Adjustment, AnyDecision, Call, State
 from saga_runtime.engine.inputs import (
     CallResult,
     Deferral,
@@ -32,7 +32,7 @@ BEHIND_PARKED = "waits behind an earlier event of its order"
 
 
 @dataclass(slots=True)
-class Row(Generic[S]):
+class Row[S: State]:
     """One order in one service, as of `version`; 0 if it is not stored yet."""
 
     state: S
@@ -58,7 +58,7 @@ class Row(Generic[S]):
 
 
 @dataclass(slots=True)
-class Change(Generic[S]):
+class Change[S: State]:
     """What a row was before the batch, and which of its timers the batch has reset."""
 
     before: S
@@ -67,7 +67,7 @@ class Change(Generic[S]):
     deadline_s: float | None = None
 
 
-class Batch(Generic[S]):
+class Batch[S: State]:
     """Changes `rows` and `available` in place, so they are spoilt if the write fails."""
 
     def __init__(

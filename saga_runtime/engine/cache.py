@@ -1,16 +1,15 @@
 """The rows that this process wrote last, so that most batches need no read."""
 
 from collections.abc import Iterable
-from typing import Generic
 
-from saga_runtime.decision import S
+from saga_runtime.decision import State
 from saga_runtime.engine.batch import Row
 
 _GENERATION_BYTES = 3_000_000
 _ROW_OVERHEAD_BYTES = 200
 
 
-class RowCache(Generic[S]):
+class RowCache[S: State]:
     """A stale row is harmless: its write fails the version check, and the batch runs again.
 
     Rows are taken out while a batch uses them, so a failed batch leaves nothing behind.

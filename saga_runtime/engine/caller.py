@@ -6,12 +6,12 @@ import time
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Generic, NoReturn
+from typing import NoReturn
 
 import asyncpg
 
 from saga_runtime.calls import Provider
-from saga_runtime.decision import Call, CallContext, Role, S
+from saga_runtime.decision import Call, CallContext, Role, State
 from saga_runtime.engine.batch import Batch
 from saga_runtime.engine.health import Pulse, backoff_s
 from saga_runtime.engine.inputs import CallResult
@@ -58,7 +58,7 @@ _POSTPONE = """
 
 
 @dataclass(slots=True)
-class _Flight(Generic[S]):
+class _Flight[S: State]:
     state: S
     call: Call
     call_version: int | None
@@ -72,7 +72,7 @@ class _Flight(Generic[S]):
     started_at: float = field(default_factory=time.monotonic)
 
 
-class Caller(Generic[S]):
+class Caller[S: State]:
     """Whoever commits a call makes it at once. Should that replica die, another claims the call."""
 
     def __init__(self, store: Store[S], writer: Writer[S], provider: Provider[S]) -> None:

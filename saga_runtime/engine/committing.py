@@ -2,9 +2,9 @@
 
 from collections.abc import Collection, Sequence
 from functools import partial
-from typing import Any, Generic
+from typing import Any
 
-from saga_runtime.decision import S
+from saga_runtime.decision import State
 from saga_runtime.engine.batch import Batch, Row
 from saga_runtime.engine.cache import RowCache
 from saga_runtime.engine.counts import Counts
@@ -24,7 +24,7 @@ class WriteBlockedError(Exception):
         self.cause = cause
 
 
-class Committer(Generic[S]):
+class Committer[S: State]:
     def __init__(self, store: Store[S]) -> None:
         self.cache = RowCache[S]()
         self._store = store
@@ -106,7 +106,7 @@ class Committer(Generic[S]):
             raise WriteBlockedError(await self._locks.blocked(batch), str(error)) from None
 
 
-def _apply(batch: Batch[S], items: Items, counts: Counts) -> None:
+def _apply[S: State](batch: Batch[S], items: Items, counts: Counts) -> None:
     for item in items:
         try:
             batch.apply(item)
@@ -117,7 +117,7 @@ def _apply(batch: Batch[S], items: Items, counts: Counts) -> None:
                 raise
 
 
-async def _apply_with_sql(
+async def _apply_with_sql[S: State](
     batch: Batch[S],
     items: Items,
     counts: Counts,
@@ -144,6 +144,6 @@ async def _apply_with_sql(
             batch.set_aside(item, failure)
 
 
-def _can_use_cached(item: Input, row: Row[S]) -> bool:
+def _can_use_cached[S: State](item: Input, row: Row[S]) -> bool:
     """A cached row is safe only for an input that writes it, as the write checks its version."""
     return isinstance(item, Delivery) or (isinstance(item, CallResult) and row.awaits(item))

@@ -3,9 +3,9 @@
 import asyncio
 import time
 from datetime import UTC, datetime
-from typing import Generic, NoReturn
+from typing import NoReturn
 
-from saga_runtime.decision import DeadlinePassed, S
+from saga_runtime.decision import DeadlinePassed, State
 from saga_runtime.engine.health import Pulse
 from saga_runtime.engine.inputs import Timeout
 from saga_runtime.engine.queueing import MAX_BATCH
@@ -34,7 +34,7 @@ _DUE = f"""
 """
 
 
-class Deadlines(Generic[S]):
+class Deadlines[S: State]:
     def __init__(self, store: Store[S], writer: Writer[S], kafka: Kafka) -> None:
         self.pulse = Pulse(store.rules.service, "deadlines")
         self._store = store

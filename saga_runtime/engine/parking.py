@@ -42,7 +42,7 @@ class Parked:
     record: RawRecord
 
     @classmethod
-    def of(cls, row: asyncpg.Record) -> "Parked":
+    def of(cls, row: asyncpg.Record) -> Parked:
         headers = [
             (
                 bytes.fromhex(name).decode(errors="surrogateescape"),

@@ -4,9 +4,8 @@ import asyncio
 from collections import deque
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
-from typing import Generic
 
-from saga_runtime.decision import S
+from saga_runtime.decision import State
 from saga_runtime.engine.health import Pulse
 from saga_runtime.engine.inputs import (
     Deferral,
@@ -28,7 +27,7 @@ _MAX_WAITING_BYTES = 64_000_000
 
 
 @dataclass(slots=True)
-class Entry(Generic[S]):
+class Entry[S: State]:
     item: Input | Parking
     done: asyncio.Future[S | None] | None = None
 
@@ -37,7 +36,7 @@ class Entry(Generic[S]):
             self.done.set_exception(error)
 
 
-class Queue(Generic[S]):
+class Queue[S: State]:
     def __init__(self, pulse: Pulse, max_batch: int = MAX_BATCH) -> None:
         self._max_batch = max_batch
         self.pulse = pulse
@@ -83,7 +82,9 @@ class Queue(Generic[S]):
         self._size_bytes = sum(entry.item.size_bytes for entry in self._entries)
 
 
-def split_off_starts(entries: Iterable[Entry[S]]) -> tuple[list[Entry[S]], list[Entry[S]]]:
+def split_off_starts[S: State](
+    entries: Iterable[Entry[S]],
+) -> tuple[list[Entry[S]], list[Entry[S]]]:
     """The requests for new sagas, and the others."""
     split: tuple[list[Entry[S]], list[Entry[S]]] = [], []
     for entry in entries:
@@ -92,7 +93,7 @@ def split_off_starts(entries: Iterable[Entry[S]]) -> tuple[list[Entry[S]], list[
     return split
 
 
-def without_requests(entries: Iterable[Entry[S]], outage: OutageError) -> list[Entry[S]]:
+def without_requests[S: State](entries: Iterable[Entry[S]], outage: OutageError) -> list[Entry[S]]:
     """A person or a client is waiting for those, and can send them again."""
     kept = []
     for entry in entries:
@@ -103,7 +104,7 @@ def without_requests(entries: Iterable[Entry[S]], outage: OutageError) -> list[E
     return kept
 
 
-def without_blocked(
+def without_blocked[S: State](
     entries: Iterable[Entry[S]], order_ids: Collection[str | None], cause: str
 ) -> list[Entry[S]]:
     """These orders' new events are deferred. Their other items go back to whoever sent them."""
@@ -119,7 +120,7 @@ def without_blocked(
     return kept
 
 
-def given_up(entry: Entry[S], fault: Exception) -> list[Entry[S]]:
+def given_up[S: State](entry: Entry[S], fault: Exception) -> list[Entry[S]]:
     """An event is parked. Any other item goes back to whoever sent it."""
     match entry.item:
         case Parking():

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import TypeAdapter
 from pydantic_core import from_json, to_json
 
-from saga_runtime.decision import Call, S
+from saga_runtime.decision import Call, State
 from saga_runtime.engine.batch import Row
 from saga_runtime.rulebook import Rulebook
 
@@ -16,7 +16,7 @@ _IN_OTHER_COLUMNS = frozenset(field.name for field in fields(Call))
 _adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
-def parse_state(rules: Rulebook[S], stored: str | bytes) -> S:
+def parse_state[S: State](rules: Rulebook[S], stored: str | bytes) -> S:
     state: S = _adapter(rules.state).validate_json(stored)
     return state
 
@@ -37,7 +37,7 @@ def parse_call(rules: Rulebook[Any], text: str, stored_fields: str | bytes | Non
     return call
 
 
-def through_storage(rules: Rulebook[S], row: Row[S]) -> Row[S]:
+def through_storage[S: State](rules: Rulebook[S], row: Row[S]) -> Row[S]:
     """The row as another replica would read it. A call's wait is stored as a due time."""
     call = row.call
     if call:

@@ -10,11 +10,11 @@ if TYPE_CHECKING:
     from saga_runtime.engine.tracing import Tracer
 
 _ENDPOINTS = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
-_tracers: list["Tracer"] = []
+_tracers: list[Tracer] = []
 
 
 @cache
-def tracer_for(service: str) -> "Tracer | None":
+def tracer_for(service: str) -> Tracer | None:
     if not any(map(os.environ.get, _ENDPOINTS)):
         return None
     if (

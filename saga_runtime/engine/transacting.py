@@ -2,11 +2,10 @@
 
 import asyncio
 import time
-from typing import Generic
 
 import asyncpg
 
-from saga_runtime.decision import Call, S
+from saga_runtime.decision import Call, State
 from saga_runtime.engine.batch import Batch
 from saga_runtime.engine.inputs import Input
 from saga_runtime.errors import BlockedError, describe
@@ -34,7 +33,7 @@ class TransactionLostError(Exception):
         self.cause = cause
 
 
-class SqlHandlers(Generic[S]):
+class SqlHandlers[S: State]:
     def __init__(self, store: Store[S], time_limit_s: float) -> None:
         self.transaction = SharedTransaction(store.database)
         self._store = store

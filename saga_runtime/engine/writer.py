@@ -4,9 +4,9 @@ import asyncio
 import time
 from collections.abc import Callable, Sequence
 from itertools import count
-from typing import Generic, NoReturn
+from typing import NoReturn
 
-from saga_runtime.decision import S
+from saga_runtime.decision import State
 from saga_runtime.engine.batch import Batch
 from saga_runtime.engine.cache import RowCache
 from saga_runtime.engine.committing import Committer, WriteBlockedError
@@ -52,7 +52,7 @@ _FIRST_TIME_LIMIT_S = 1
 _DOUBT_TICK_S, _DOUBT_PATIENCE_S = 0.02, 3
 
 
-class Writer(Generic[S]):
+class Writer[S: State]:
     """Items that were blocked are retried from a second queue, where they hold up no others."""
 
     def __init__(self, store: Store[S], continuity: Continuity | None = None) -> None:

@@ -156,7 +156,7 @@ def _error_code(body: bytes) -> str:
     try:
         code = json.loads(body)["error"]
         return f", {code}" if re.fullmatch(r"[a-z_]{1,40}", code) else ""
-    except (ValueError, LookupError, TypeError):
+    except ValueError, LookupError, TypeError:
         return ""
 
 

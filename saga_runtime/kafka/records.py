@@ -90,7 +90,7 @@ def _salvage(raw: bytes) -> list[Record]:
         return [Record(last, batch.max_timestamp, None, raw, (), f"{flaw} ({describe(error)})")]
 
 
-def _read_record(fields: "_Fields", batch: Any) -> Record:
+def _read_record(fields: _Fields, batch: Any) -> Record:
     _length, _attributes, time_delta, offset_delta = (fields.number() for _ in range(4))
     key, value = fields.blob(), fields.blob()
     pairs = [(fields.blob() or b"", fields.blob()) for _ in range(fields.number())]

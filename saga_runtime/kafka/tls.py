@@ -16,15 +16,13 @@ def trusting(ca: str | None, setting_name: str) -> ssl.SSLContext:
     """With no `ca`, it trusts the system's."""
     try:
         context = ssl.create_default_context(cadata=ca)
-    except (ssl.SSLError, TypeError):
+    except ssl.SSLError, TypeError:
         raise UserError(
             f"{setting_name} must be certificates in PEM; for a path, use {setting_name}_FILE"
         ) from None
-    # Python 3.13 changed both defaults. Its strict mode refuses many a private CA for a missing
-    # extension, and before it an intermediate CA could not be trusted without its root.
+    # Python's strict default refuses many a private CA for a missing extension.
     # The chain and the host name are checked either way.
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT
-    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
     return context
 
 

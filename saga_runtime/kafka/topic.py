@@ -40,7 +40,7 @@ async def create_topic(env: Environment) -> bool:
                 return is_new
             except UnsafeTopicError:
                 raise
-            except (OutageError, errors.UnknownTopicOrPartitionError):
+            except OutageError, errors.UnknownTopicOrPartitionError:
                 await asyncio.sleep(0.05)
 
 

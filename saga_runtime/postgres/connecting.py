@@ -4,7 +4,7 @@ import asyncio
 import secrets
 import ssl
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 import asyncpg
 from asyncpg.connect_utils import SessionAttribute
@@ -14,7 +14,7 @@ from saga_runtime.postgres.dsn import Dsn, DsnError
 from saga_runtime.settings import DatabaseSettings, Environment
 
 if TYPE_CHECKING:
-    Connection: TypeAlias = asyncpg.Connection[asyncpg.Record]
+    type Connection = asyncpg.Connection[asyncpg.Record]
 else:
     Connection = asyncpg.Connection
 

@@ -2,9 +2,8 @@
 
 import time
 from collections.abc import Set
-from typing import Generic
 
-from saga_runtime.decision import S
+from saga_runtime.decision import State
 from saga_runtime.engine.batch import Batch
 from saga_runtime.postgres.store import Store
 
@@ -15,7 +14,7 @@ _LOCKED = """
 """
 
 
-class Locks(Generic[S]):
+class Locks[S: State]:
     """It remembers which rows were locked, so that later batches need not wait to find out."""
 
     def __init__(self, store: Store[S]) -> None:

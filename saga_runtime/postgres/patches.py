@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from saga_runtime.decision import S
+from saga_runtime.decision import State
 from saga_runtime.engine.batch import Change, Row
 from saga_runtime.engine.stored import own_fields
 
@@ -10,7 +10,7 @@ from saga_runtime.engine.stored import own_fields
 CALL_LEASE_S = 5
 
 
-def patch_for(row: Row[S], change: Change[S]) -> dict[str, Any]:
+def patch_for[S: State](row: Row[S], change: Change[S]) -> dict[str, Any]:
     """Only the fields that changed, so that a large cart is written once."""
     before = vars(change.before) if row.version else {}
     patch = {

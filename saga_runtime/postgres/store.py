@@ -3,12 +3,12 @@
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass, fields
 from hashlib import sha256
-from typing import Any, Generic
+from typing import Any
 
 import asyncpg
 from pydantic_core import to_json
 
-from saga_runtime.decision import S
+from saga_runtime.decision import State
 from saga_runtime.engine.batch import Batch, Row
 from saga_runtime.engine.inputs import Parking
 from saga_runtime.engine.stored import parse_call, parse_state
@@ -95,7 +95,7 @@ class ConflictError(Exception):
     """Another writer changed what the batch read. Nothing was written."""
 
 
-class Store(Generic[S]):
+class Store[S: State]:
     def __init__(
         self,
         database: Database,

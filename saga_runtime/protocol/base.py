@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar
 
 from saga_runtime.decision import Adjustment, AnyDecision, Available, Call, Decision, replace
 from saga_runtime.facts import DRIVERS, Driver, Fact, Setback, Signed
@@ -12,12 +12,10 @@ from saga_runtime.protocol.rows import PlanRow, is_unredone
 from saga_runtime.resolutions import MarkDone
 from saga_runtime.rulebook import Reads, Rule, Rulebook
 
-R = TypeVar("R", bound=PlanRow)
-F = TypeVar("F", bound=Fact)
 _new_object, _set_attribute = object.__new__, object.__setattr__
 
 
-class Turn(Generic[R]):
+class Turn[R: PlanRow]:
     """A decision in the making: one message's effect on one row."""
 
     __slots__ = (
@@ -48,10 +46,10 @@ class Turn(Generic[R]):
         _set_attribute(changed, "__dict__", row.__dict__ | fields)
 
 
-React = Callable[[Turn[R], Any], None]
+type React[R: PlanRow] = Callable[[Turn[R], Any], None]
 
 
-class Member(Generic[R]):
+class Member[R: PlanRow]:
     """One service's share of a plan, as a `Rulebook`.
 
     By default a row keeps facts as JSON. A service with a table of its own shape overrides
@@ -81,7 +79,7 @@ class Member(Generic[R]):
     def knows(self, row: R, label: str) -> bool:
         return bool(row.facts and label in row.facts)
 
-    def recall(self, row: R, kind: type[F], label: str | None = None) -> F | None:
+    def recall[F: Fact](self, row: R, kind: type[F], label: str | None = None) -> F | None:
         stored = row.facts and row.facts.get(label or kind.__name__)
         return kind.model_validate_json(stored) if stored else None
 
@@ -105,7 +103,7 @@ class Member(Generic[R]):
             image["kept"] = {k: None if text[:1] == "{" else text for k, text in facts.items()}
         return image
 
-    def _new(self, turn: Turn[R], kind: type[F], **fields: Any) -> F:
+    def _new[F: Fact](self, turn: Turn[R], kind: type[F], **fields: Any) -> F:
         """A fact of this saga. It is given those of `fields` that it has."""
         key_field, is_signed = _traits(kind)
         fields[key_field] = turn.row.order_id
@@ -115,7 +113,7 @@ class Member(Generic[R]):
             fields["participant"] = self.service
         return kind(**fields)
 
-    def _stamped(self, turn: Turn[R], fact: F, **fields: Any) -> F:
+    def _stamped[F: Fact](self, turn: Turn[R], fact: F, **fields: Any) -> F:
         """A handler's or a remembered fact, with what the runtime fills in."""
         row = turn.row
         if fields and not isinstance(fact, Setback):

@@ -31,13 +31,13 @@ _RESERVED_FIELDS = RUNTIME_FIELDS | {
 _MAX_TIMEOUT_S = 10**9
 
 
-def check_plan(plan: "Plan") -> None:
+def check_plan(plan: Plan) -> None:
     for check in (_types, _names, _order, _undos, _options, _facts, _versions):
         for flaw in check(plan):
             raise PlanError(f"the plan {plan.name}: {flaw}")
 
 
-def check_new_handler(plan: "Plan", handler: Handler) -> None:
+def check_new_handler(plan: Plan, handler: Handler) -> None:
     kind = handler.gives.__name__
     owners = [s for v in plan.versions for s in v.steps if handler.gives in (s.fact, s.undone)]
     if not owners:
@@ -55,7 +55,7 @@ def check_new_handler(plan: "Plan", handler: Handler) -> None:
     _check_handler(plan, handler, names_version=bool(plan.earlier))
 
 
-def check_handlers(plan: "Plan", service: str, built_in: Collection[type[Fact]] = ()) -> None:
+def check_handlers(plan: Plan, service: str, built_in: Collection[type[Fact]] = ()) -> None:
     """Each of the service's steps and undos has one, in every version."""
     for version in plan.versions:
         for step in (step for step in version.steps if step.service == service):
@@ -78,7 +78,7 @@ def _check_same_kind(earlier: Handler, newest: Handler) -> None:
         )
 
 
-def _check_handler(plan: "Plan", handler: Handler, names_version: bool) -> None:
+def _check_handler(plan: Plan, handler: Handler, names_version: bool) -> None:
     for step in (step for step in plan.steps if handler.gives in (step.fact, step.undone)):
         is_undo = handler.gives is not step.fact
         for parameter in handler.parameters:
@@ -100,7 +100,7 @@ def _check_handler(plan: "Plan", handler: Handler, names_version: bool) -> None:
                 )
 
 
-def _parameter_flaw(plan: "Plan", step: Step, is_undo: bool, parameter: Parameter) -> str | None:
+def _parameter_flaw(plan: Plan, step: Step, is_undo: bool, parameter: Parameter) -> str | None:
     kind, name = parameter.kind, parameter.kind.__name__
     if kind is Unwinding and not is_undo:
         return "takes an Unwinding, which only an undo has: remove it"
@@ -119,7 +119,7 @@ def _parameter_flaw(plan: "Plan", step: Step, is_undo: bool, parameter: Paramete
     return f"needs {name}, which does not exist by then: move its step earlier, or do without it"
 
 
-def _types(plan: "Plan") -> Iterator[str]:
+def _types(plan: Plan) -> Iterator[str]:
     if not _is(plan.opening, Fact):
         yield "its second argument must be the class of the opening fact, a subclass of Fact"
     if not plan.stages or not all(plan.stages):
@@ -137,7 +137,7 @@ def _types(plan: "Plan") -> Iterator[str]:
             yield f"the `when` of {step.name} must be a function of the opening fact"
 
 
-def _names(plan: "Plan") -> Iterator[str]:
+def _names(plan: Plan) -> Iterator[str]:
     for service in (plan.name, *(step.service for step in plan.steps)):
         if not re.fullmatch(SERVICE_NAME, str(service)):
             yield f"{service!r} cannot name a service: use up to 40 of a-z, 0-9 and _"
@@ -151,7 +151,7 @@ def _names(plan: "Plan") -> Iterator[str]:
             )
 
 
-def _order(plan: "Plan") -> Iterator[str]:
+def _order(plan: Plan) -> Iterator[str]:
     pivots = [step for step in plan.steps if isinstance(step, Pivot)]
     if len(pivots) > 1:
         yield f"{pivots[0].name} and {pivots[1].name} are both pivots: make one of them a Step"
@@ -164,7 +164,7 @@ def _order(plan: "Plan") -> Iterator[str]:
             yield f"{service} does one step of a saga at a time: put {names} one after the other"
 
 
-def _undos(plan: "Plan") -> Iterator[str]:
+def _undos(plan: Plan) -> Iterator[str]:
     latest: dict[str, Step] = {}
     for step in plan.steps:
         if not step.says_undo and step is not plan.pivot and step not in plan.steps_after_pivot:
@@ -181,7 +181,7 @@ def _undos(plan: "Plan") -> Iterator[str]:
         latest[step.service] = step
 
 
-def _options(plan: "Plan") -> Iterator[str]:
+def _options(plan: Plan) -> Iterator[str]:
     if plan.pivot and plan.pivot.when:
         yield f"the pivot, {plan.pivot.name}, decides every saga: remove its `when`"
     for step in plan.steps:
@@ -200,7 +200,7 @@ def _options(plan: "Plan") -> Iterator[str]:
             yield f"its `examples` must be facts of its own, unlike {type(example).__name__}"
 
 
-def _facts(plan: "Plan") -> Iterator[str]:
+def _facts(plan: Plan) -> Iterator[str]:
     declared = [plan.opening]
     for step in plan.steps:
         own_undo = None if step.undone is step.replaces else step.undone
@@ -223,7 +223,7 @@ def _facts(plan: "Plan") -> Iterator[str]:
             )
 
 
-def _versions(plan: "Plan") -> Iterator[str]:
+def _versions(plan: Plan) -> Iterator[str]:
     numbers = [version.version for version in plan.versions]
     if len(set(numbers)) < len(numbers) or max(numbers) != plan.version or min(numbers) < 1:
         yield f"give it a `version` above those of its `earlier` plans, which are {numbers[1:]}"

@@ -6,12 +6,12 @@ from typing import Any
 
 from saga_runtime.decision import Adjustment
 from saga_runtime.facts import RUNTIME_FIELDS, Fact, Setback
-from saga_runtime.protocol.base import F, Turn
+from saga_runtime.protocol.base import Turn
 from saga_runtime.protocol.part import Part
-from saga_runtime.protocol.position import R
+from saga_runtime.protocol.rows import PartRow
 
 
-class ColumnPart(Part[R]):
+class ColumnPart[R: PartRow](Part[R]):
     """Its own facts are not stored: each is built from the columns of the same names.
 
     A subclass overrides `remember` and `knows` for the others' facts that it has columns for. Any
@@ -25,14 +25,14 @@ class ColumnPart(Part[R]):
     def count(self, turn: Turn[R], adjustments: Iterable[Adjustment]) -> None:
         """A subclass that has counters overrides `counted`, which its columns tell."""
 
-    def own_fact(self, turn: Turn[R], kind: type[F], **fields: Any) -> F:
+    def own_fact[F: Fact](self, turn: Turn[R], kind: type[F], **fields: Any) -> F:
         if fields and not issubclass(kind, Setback):
             fields.pop("unwinding", None)
         for name in _own_fields(kind):
             fields[name] = getattr(turn.row, name)
         return self._new(turn, kind, **fields)
 
-    def by_hand(self, turn: Turn[R], kind: type[F], fields: dict[str, Any]) -> F:
+    def by_hand[F: Fact](self, turn: Turn[R], kind: type[F], fields: dict[str, Any]) -> F:
         self._refuse_unknown(kind, fields)
         turn.change(**fields)
         return self.own_fact(turn, kind, unwinding=turn.row.unwinding)

@@ -4,8 +4,6 @@ An entry commits with the command that it stands for, so the service can die any
 has no reply is asked for again, and only its own service says what became of it.
 """
 
-from typing import TypeVar
-
 from pydantic_core import from_json
 
 from saga_runtime.facts import Fact, Setback
@@ -16,13 +14,11 @@ from saga_runtime.protocol.rows import SagaRow, Status
 from saga_runtime.protocol.steps import snake_case
 from saga_runtime.values import Unwinding
 
-R = TypeVar("R", bound=SagaRow)
-
 _CLOSED: tuple[StepStatus, ...] = ("failed", "compensated", "skipped")
 _MAX_CARRIED_BYTES = 900_000  # by default, Kafka takes a record of up to 1 MiB
 
 
-class Coordinating(Member[R]):
+class Coordinating[R: SagaRow](Member[R]):
     def _send_next_commands(self, turn: Turn[R]) -> None:
         if turn.route.is_orchestrated:
             status: StepStatus = "compensating" if turn.row.unwinding else "started"
@@ -91,7 +87,7 @@ class Coordinating(Member[R]):
         return self._new(turn, leg.command, attempt=attempt, facts=facts)
 
 
-def _log(turn: Turn[R], leg: Leg, status: StepStatus) -> bool:
+def _log[R: SagaRow](turn: Turn[R], leg: Leg, status: StepStatus) -> bool:
     """Whether the entry is new."""
     if is_new := not _has(turn.row, leg, status):
         turn.change(history=(*(turn.row.history or ()), leg.entries[status]))

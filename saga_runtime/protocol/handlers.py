@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from enum import Enum
 from types import NoneType
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar, get_type_hints, overload
+from typing import TYPE_CHECKING, Any, NamedTuple, get_type_hints, overload
 
 from saga_runtime.decision import (
     Adjustment,
@@ -26,7 +26,7 @@ from saga_runtime.values import Unwinding
 if TYPE_CHECKING:
     import asyncpg
 
-    Transaction: TypeAlias = asyncpg.Connection[asyncpg.Record]
+    type Transaction = asyncpg.Connection[asyncpg.Record]
 else:
 
     class Transaction:
@@ -82,7 +82,7 @@ class Parameter(NamedTuple):
     is_optional: bool
 
 
-_CONTEXTS = {CallContext: Kind.CALL, Transaction: Kind.SQL, Counters: Kind.PLAIN}
+_CONTEXTS: dict[Any, Kind] = {CallContext: Kind.CALL, Transaction: Kind.SQL, Counters: Kind.PLAIN}
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,7 +102,7 @@ class Handler:
         return [each for each in self.parameters if issubclass(each.kind, Fact)]
 
     @classmethod
-    def of(cls, function: Callable[..., Any]) -> "Handler":
+    def of(cls, function: Callable[..., Any]) -> Handler:
         name = function.__name__
         try:
             hints = get_type_hints(function)
@@ -161,39 +161,38 @@ def _kind(function: Callable[..., Any], given: tuple[Parameter, ...], others: An
     return kind
 
 
-Outcome: TypeAlias = Fact | Refusal | NotYet
-_Given: TypeAlias = "Fact | State | Unwinding | CallContext | Transaction | Counters | None"
-_A = TypeVar("_A", bound=_Given)
-_B = TypeVar("_B", bound=_Given)
-_C = TypeVar("_C", bound=_Given)
-_D = TypeVar("_D", bound=_Given)
-_E = TypeVar("_E", bound=_Given)
-_F = TypeVar("_F", bound=_Given)
-_R = TypeVar("_R", bound=Outcome | Awaitable[Outcome])
+type _Outcome = Fact | Refusal | NotYet
+type _Returned = _Outcome | Awaitable[_Outcome]
+type _Given = Fact | State | Unwinding | CallContext | Transaction | Counters | None
 
 
 class Performs:
     """`Plan.performs`, typed so that mypy refuses a parameter or a result that cannot be."""
 
-    # fmt: off
     @overload
-    def performs(self, handler: Callable[[], _R]) -> Callable[[], _R]: ...
+    def performs[R: _Returned](self, handler: Callable[[], R]) -> Callable[[], R]: ...
     @overload
-    def performs(self, handler: Callable[[_A], _R]) -> Callable[[_A], _R]: ...
+    def performs[A: _Given, R: _Returned](self, handler: Callable[[A], R]) -> Callable[[A], R]: ...
     @overload
-    def performs(self, handler: Callable[[_A, _B], _R]) -> Callable[[_A, _B], _R]: ...
+    def performs[A: _Given, B: _Given, R: _Returned](
+        self, handler: Callable[[A, B], R]
+    ) -> Callable[[A, B], R]: ...
     @overload
-    def performs(self, handler: Callable[[_A, _B, _C], _R]) -> Callable[[_A, _B, _C], _R]: ...
+    def performs[A: _Given, B: _Given, C: _Given, R: _Returned](
+        self, handler: Callable[[A, B, C], R]
+    ) -> Callable[[A, B, C], R]: ...
     @overload
-    def performs(self, handler: Callable[[_A, _B, _C, _D], _R]
-                 ) -> Callable[[_A, _B, _C, _D], _R]: ...
+    def performs[A: _Given, B: _Given, C: _Given, D: _Given, R: _Returned](
+        self, handler: Callable[[A, B, C, D], R]
+    ) -> Callable[[A, B, C, D], R]: ...
     @overload
-    def performs(self, handler: Callable[[_A, _B, _C, _D, _E], _R]
-                 ) -> Callable[[_A, _B, _C, _D, _E], _R]: ...
+    def performs[A: _Given, B: _Given, C: _Given, D: _Given, E: _Given, R: _Returned](
+        self, handler: Callable[[A, B, C, D, E], R]
+    ) -> Callable[[A, B, C, D, E], R]: ...
     @overload
-    def performs(self, handler: Callable[[_A, _B, _C, _D, _E, _F], _R]
-                 ) -> Callable[[_A, _B, _C, _D, _E, _F], _R]: ...
-    # fmt: on
+    def performs[A: _Given, B: _Given, C: _Given, D: _Given, E: _Given, F: _Given, R: _Returned](
+        self, handler: Callable[[A, B, C, D, E, F], R]
+    ) -> Callable[[A, B, C, D, E, F], R]: ...
     def performs(self, handler: Callable[..., Any]) -> Callable[..., Any]:
         """Registers the handler of the step or the undo whose fact it returns."""
         self._register(handler)

@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from saga_runtime.facts import Fact, Setback
 from saga_runtime.protocol.base import Member, Turn
 from saga_runtime.protocol.plan import Plan
-from saga_runtime.protocol.position import Positions, R
+from saga_runtime.protocol.position import Positions
 from saga_runtime.protocol.route import Leg, Route
+from saga_runtime.protocol.rows import PartRow
 from saga_runtime.protocol.steps import snake_case
 from saga_runtime.values import Unwinding
 
 
-class Listening(Positions[R]):
+class Listening[R: PartRow](Positions[R]):
     def __init__(self, plan: Plan, service: str) -> None:
         super().__init__(plan, service)
         self._needs: dict[Leg, tuple[str, ...]] = {}

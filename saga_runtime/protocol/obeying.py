@@ -5,12 +5,12 @@ from pydantic_core import to_json
 from saga_runtime.facts import Fact
 from saga_runtime.protocol.base import Member, Turn
 from saga_runtime.protocol.commands import Command, StepCommand
-from saga_runtime.protocol.position import R
 from saga_runtime.protocol.resolving import Resolving
 from saga_runtime.protocol.route import Leg
+from saga_runtime.protocol.rows import PartRow
 
 
-class Obeying(Resolving[R]):
+class Obeying[R: PartRow](Resolving[R]):
     def _obey(self, turn: Turn[R], command: Command) -> None:
         legs = turn.route.legs_of[self.service]
         leg = next(each for each in legs if type(command) in (each.command, each.undo_command))

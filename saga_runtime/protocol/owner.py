@@ -7,7 +7,6 @@ from saga_runtime.decision import DeadlinePassed, doubling_s
 from saga_runtime.facts import Driver, Fact, Setback, Signed, Undo, VerdictRequest
 from saga_runtime.protocol.base import Member, Turn
 from saga_runtime.protocol.coordinating import Coordinating
-from saga_runtime.protocol.coordinating import R as R
 from saga_runtime.protocol.plan import Plan
 from saga_runtime.protocol.rows import Cancel, Saga, SagaRow, Start, Status
 from saga_runtime.protocol.steps import snake_case
@@ -21,7 +20,7 @@ _REPEATS_BEFORE_ESCALATING = 3
 _CLOCK_SLACK_S = 0.001
 
 
-class Owner(Coordinating[R]):
+class Owner[R: SagaRow](Coordinating[R]):
     row_type: ClassVar[type[Any]] = SagaRow
     imaged = (
         "status",

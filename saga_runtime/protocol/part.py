@@ -1,7 +1,7 @@
 """A participant's rules: what it does about each fact, answer, deadline and operator's action."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, ClassVar, TypeVar, get_type_hints
+from typing import Any, ClassVar, get_type_hints
 
 from saga_runtime.decision import DeadlinePassed, Refusal
 from saga_runtime.errors import RefusedError
@@ -11,16 +11,13 @@ from saga_runtime.protocol.commands import Command
 from saga_runtime.protocol.handlers import NotYet
 from saga_runtime.protocol.obeying import Obeying
 from saga_runtime.protocol.plan import Plan
-from saga_runtime.protocol.position import R
 from saga_runtime.protocol.route import Leg
-from saga_runtime.protocol.rows import Performed, Phase, Progress, Signal
+from saga_runtime.protocol.rows import PartRow, Performed, Phase, Progress, Signal
 from saga_runtime.resolutions import Abandon, MarkDone, Retry
 from saga_runtime.rulebook import members
 
-Method = TypeVar("Method", bound=Callable[..., None])
 
-
-def rule(method: Method) -> Method:
+def rule[Method: Callable[..., None]](method: Method) -> Method:
     """In a subclass of `Part`, it marks a method `(self, turn, message)` as that message's rule."""
     method.is_rule = True  # type: ignore[attr-defined]
     return method
@@ -30,7 +27,7 @@ def _is_rule(owner: type, name: str) -> bool:
     return hasattr(getattr(owner, name, None), "is_rule")
 
 
-class Part(Obeying[R]):
+class Part[R: PartRow](Obeying[R]):
     def __init__(self, plan: Plan, service: str) -> None:
         super().__init__(plan, service)
         if self.row_type is Progress:  # a table of its own tells that from its status

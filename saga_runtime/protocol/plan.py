@@ -6,7 +6,7 @@ from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from hashlib import sha256
-from typing import Any, TypeVar
+from typing import Any
 
 from saga_runtime.facts import Driver, Fact, Setback, Signed, Terms, Verdict, VerdictRequest
 from saga_runtime.protocol import checks
@@ -15,7 +15,6 @@ from saga_runtime.protocol.handlers import Handler, Performs
 from saga_runtime.protocol.steps import Pivot, Stage, Step, Together, derived
 
 DEFAULT_TIMEOUT_S = 600
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -31,7 +30,7 @@ class ProtocolFacts:
     base: type[Fact] = Fact  # of its commands too, so that they name the saga as its facts do
 
     @classmethod
-    def named_for(cls, plan: str) -> "ProtocolFacts":
+    def named_for(cls, plan: str) -> ProtocolFacts:
         def fact(ending: str, base: Any, meaning: str) -> Any:
             return derived(plan.title().replace("_", "") + ending, base, meaning)
 
@@ -63,7 +62,7 @@ class Plan(Performs):
         examples: Sequence[Fact] = (),
         timeout_s: float | None = None,
         version: int = 1,
-        earlier: Sequence["Plan"] = (),
+        earlier: Sequence[Plan] = (),
         packages: Mapping[str, str] | None = None,
         tools: str | None = None,
         protocol_facts: ProtocolFacts | None = None,
@@ -93,7 +92,7 @@ class Plan(Performs):
         return f"<Plan {self.name}, version {self.version}>"
 
     @property
-    def versions(self) -> tuple["Plan", ...]:
+    def versions(self) -> tuple[Plan, ...]:
         """This one first."""
         return (self, *self.earlier)
 
@@ -141,14 +140,14 @@ class Plan(Performs):
             skipped=tuple(step.name for step in self.steps if step.when and not step.when(opening)),
         )
 
-    def version_for(self, terms: Terms | None) -> "Plan | None":
+    def version_for(self, terms: Terms | None) -> Plan | None:
         """The one that a saga began under, or None if this code lacks it."""
         if terms is None:
             return next((version for version in self.versions if version.is_implied), None)
         wanted = terms.version, terms.shape
         return next((each for each in self.versions if (each.version, each.shape) == wanted), None)
 
-    def handler_for(self, kind: type[Fact], version: "Plan | None" = None) -> Handler | None:
+    def handler_for(self, kind: type[Fact], version: Plan | None = None) -> Handler | None:
         """A version's own, or else the newest."""
         if own := (version or self).handlers.get(kind):
             return own
@@ -196,7 +195,7 @@ class Plan(Performs):
         after: type[Fact],
         examples: Sequence[Fact] = (),
         packages: Mapping[str, str] | None = None,
-    ) -> "Plan":
+    ) -> Plan:
         """The next version, with `steps` after the step of that fact, or after the opening."""
         places = [self.opening is after, *(any(s.fact is after for s in st) for st in self.stages)]
         if not any(places):
@@ -213,7 +212,7 @@ class Plan(Performs):
         checks.check_plan(extended)
         return extended
 
-    def serves(self, service: str) -> Callable[[type[T]], type[T]]:
+    def serves[T](self, service: str) -> Callable[[type[T]], type[T]]:
         """Registers a subclass of `Part` or `Owner`, for a service with a table of its own."""
 
         def register(kind: type[T]) -> type[T]:

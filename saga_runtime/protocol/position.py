@@ -1,23 +1,22 @@
 """Where a participant stands in one saga, and how its row records that."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 from saga_runtime.decision import Call
 from saga_runtime.facts import Fact, Setback
-from saga_runtime.protocol.base import F, Member, Turn
+from saga_runtime.protocol.base import Member, Turn
 from saga_runtime.protocol.plan import Plan
 from saga_runtime.protocol.route import Leg, Route
 from saga_runtime.protocol.rows import PartRow, Phase, Progress
 from saga_runtime.protocol.steps import Step
 
-R = TypeVar("R", bound=PartRow)
 Position = tuple[Leg, Phase]  # with `Phase.NEW`, the service's first leg
 
 UNDER_WAY = frozenset({Phase.DOING, Phase.UNDOING, Phase.UNDO_FAILED})
 
 
-class Positions(Member[R]):
+class Positions[R: PartRow](Member[R]):
     """A service takes its own steps one at a time, so one step and one phase say it all.
 
     A service with a table of its own shape overrides the public attributes and methods here.
@@ -65,7 +64,7 @@ class Positions(Member[R]):
     def move(self, turn: Turn[R], leg: Leg, phase: Phase) -> None:
         turn.change(status=self._statuses[leg.name, phase])
 
-    def own_fact(self, turn: Turn[R], kind: type[F], **fields: Any) -> F:
+    def own_fact[F: Fact](self, turn: Turn[R], kind: type[F], **fields: Any) -> F:
         """One that it has published, or that needs nothing from a handler."""
         if known := Member.recall(self, turn.row, kind):
             return self._stamped(turn, known, **fields)

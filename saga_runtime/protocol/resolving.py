@@ -6,15 +6,15 @@ from pydantic_core import to_json
 
 from saga_runtime.errors import RefusedError
 from saga_runtime.facts import RUNTIME_FIELDS, Fact, Setback
-from saga_runtime.protocol.base import F, Member, Turn
-from saga_runtime.protocol.position import UNDER_WAY, R
-from saga_runtime.protocol.rows import Phase, is_unredone
+from saga_runtime.protocol.base import Member, Turn
+from saga_runtime.protocol.position import UNDER_WAY
+from saga_runtime.protocol.rows import PartRow, Phase, is_unredone
 from saga_runtime.protocol.stepping import Stepping
 from saga_runtime.resolutions import Abandon, MarkDone, Retry
 from saga_runtime.values import Unwinding
 
 
-class Resolving(Stepping[R]):
+class Resolving[R: PartRow](Stepping[R]):
     holds: ClassVar[str] = "a step"  # what it holds, for an escalation to name
     noun: ClassVar[str] = "saga"
 
@@ -31,7 +31,7 @@ class Resolving(Stepping[R]):
         elif self._is_overdue(turn):
             self._ask_for_verdict(turn, gives_up=False)
 
-    def by_hand(self, turn: Turn[R], kind: type[F], fields: dict[str, Any]) -> F:
+    def by_hand[F: Fact](self, turn: Turn[R], kind: type[F], fields: dict[str, Any]) -> F:
         """The fact of a step that an operator did, with the fields that they gave."""
         self._refuse_unknown(kind, fields)
         filled = {kind.model_fields["saga_id"].alias or "saga_id": turn.row.order_id}

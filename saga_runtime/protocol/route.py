@@ -33,9 +33,9 @@ class Leg:
     next_closings: tuple[tuple[str, ...], ...] = ()
     closings: tuple[type[Fact], ...] = ()  # what it publishes when a refusal unwinds it
     # Among its own service's legs:
-    previous: "Leg | None" = None
-    following: "Leg | None" = None
-    undone_next: "Leg | None" = None  # `previous`, unless this leg's undo replaces that one's
+    previous: Leg | None = None
+    following: Leg | None = None
+    undone_next: Leg | None = None  # `previous`, unless this leg's undo replaces that one's
 
     @property
     def is_replaceable(self) -> bool:

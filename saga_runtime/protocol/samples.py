@@ -2,14 +2,12 @@
 
 import contextlib
 from collections.abc import Iterable
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic_core import to_json
 
 from saga_runtime.errors import PlanError
 from saga_runtime.facts import Fact
-
-F = TypeVar("F", bound=Fact)
 
 _FORMATS = {
     "date": "2030-01-01",
@@ -22,7 +20,7 @@ _FORMATS = {
 }
 
 
-def sample_of(kind: type[F], examples: Iterable[Fact] = ()) -> F:
+def sample_of[F: Fact](kind: type[F], examples: Iterable[Fact] = ()) -> F:
     """The plan's own example if it has one, or else the plainest values that the fields take."""
     if example := next((each for each in examples if type(each) is kind), None):
         return example

@@ -20,21 +20,19 @@ from saga_runtime.protocol.handlers import Counters, Handler, Kind, NotYet
 from saga_runtime.protocol.listening import Listening
 from saga_runtime.protocol.performing import Answer, as_answer, call_for, check_error
 from saga_runtime.protocol.plan import Plan
-from saga_runtime.protocol.position import UNDER_WAY, R
+from saga_runtime.protocol.position import UNDER_WAY
 from saga_runtime.protocol.route import Leg, Route
-from saga_runtime.protocol.rows import Performed, Phase
+from saga_runtime.protocol.rows import PartRow, Performed, Phase
 from saga_runtime.protocol.steps import snake_case
 from saga_runtime.values import Unwinding, printable
 
-# Looking a member up on its enum is slow in Python 3.11, and these are in every turn.
-_NEW, _DOING, _DONE = Phase.NEW, Phase.DOING, Phase.DONE
 _COUNTED = "counted"
 _FIRST_RETRY_S = 60
 _STEP_RETRY_CAP_S = 60 * 60
 _UNDO_RETRY_CAP_S = 6 * 60 * 60
 
 
-class Stepping(Listening[R]):
+class Stepping[R: PartRow](Listening[R]):
     def __init__(self, plan: Plan, service: str) -> None:
         super().__init__(plan, service)
         check_handlers(plan, service, built_in=self.own_calls)
@@ -77,7 +75,7 @@ class Stepping(Listening[R]):
         leg, phase = self.position(turn.row, turn.route)
         if phase in (Phase.FAILED, Phase.UNDO_FAILED):
             turn.deadline_s = _FIRST_RETRY_S
-        elif phase is _DOING and leg.step.timeout_s:
+        elif phase is Phase.DOING and leg.step.timeout_s:
             turn.deadline_s = leg.step.timeout_s
         else:
             self._watch_hold(turn)
@@ -89,7 +87,7 @@ class Stepping(Listening[R]):
         row = turn.row
         leg, phase = self.position(row, turn.route)
         if not (row.unwinding or row.facts or turn.has_setback):  # nothing can call for an undo
-            if ahead := leg if phase is _NEW else phase is _DONE and leg.following:
+            if ahead := leg if phase is Phase.NEW else phase is Phase.DONE and leg.following:
                 self._start_if_ready(turn, ahead)
         elif phase is Phase.DOING and leg.step.signal:
             if why := self._reason_to_undo(turn, leg):
@@ -115,7 +113,7 @@ class Stepping(Listening[R]):
 
     def start(self, turn: Turn[R], leg: Leg) -> None:
         if not leg.step.signal:
-            self._attempt(turn, leg, leg.step.fact, _DOING)
+            self._attempt(turn, leg, leg.step.fact, Phase.DOING)
             return
         self.move(turn, leg, Phase.DOING)
         turn.deadline_s = leg.step.timeout_s or turn.deadline_s
@@ -150,7 +148,7 @@ class Stepping(Listening[R]):
             self.done(turn, leg, fact)
 
     def done(self, turn: Turn[R], leg: Leg, fact: Fact | None = None) -> None:
-        self.move(turn, leg, _DONE)
+        self.move(turn, leg, Phase.DONE)
         fact = self._stamped(turn, fact) if fact else self.own_fact(turn, leg.step.fact)
         self.remember(turn, fact)
         is_called_off = turn.row.unwinding is not None
@@ -221,7 +219,7 @@ class Stepping(Listening[R]):
         """Each `Transaction` handler that succeeded in between, with a row to `perform` it on."""
         route = self.routes.of(row.terms)
         legs = route.legs_of[self.service]
-        steps = {leg.step.fact: (leg, _DOING) for leg in legs}
+        steps = {leg.step.fact: (leg, Phase.DOING) for leg in legs}
         undos = {leg.step.undone: (leg, Phase.UNDOING) for leg in reversed(legs)}
         new = [
             (kind, position)

@@ -4,13 +4,11 @@ import re
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import create_model
 
 from saga_runtime.facts import RUNTIME_FIELDS, Fact, Refused, Setback, Signed, Undo
-
-F = TypeVar("F", bound=Fact)
 
 
 class _Unsaid(Undo):
@@ -88,7 +86,7 @@ class Together:
 Stage = tuple[Step, ...]
 
 
-def derived(name: str, base: type[F] | tuple[type[Fact], ...], meaning: str) -> type[F]:
+def derived[F: Fact](name: str, base: type[F] | tuple[type[Fact], ...], meaning: str) -> type[F]:
     """A fact that the protocol needs and the plan need not declare. Each version gets the same."""
     kind: type[F] = _derived(name, base, meaning)
     return kind

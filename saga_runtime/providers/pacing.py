@@ -9,11 +9,8 @@ from contextlib import asynccontextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from operator import attrgetter
-from typing import TypeVar
 
 from saga_runtime.errors import OutageError
-
-T = TypeVar("T")
 
 # Well inside a call's own time limit, which must not cut off a request that is under way.
 _LONGEST_WAIT_S = 30
@@ -83,7 +80,7 @@ class Lane:
         finally:
             self._end_turn()
 
-    async def paced(
+    async def paced[T](
         self, request: Callable[[], Awaitable[T]], is_429: Callable[[Exception], bool]
     ) -> T:
         """A request that met a 429 did nothing, so it keeps its call's turn and is sent again."""

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
-from typing import Any, Generic
+from typing import Any
 
 from fastapi import HTTPException, Request, Response
 from pydantic import Field, TypeAdapter
@@ -14,10 +14,10 @@ from saga_runtime.kafka.decoding import valid_traceparent
 from saga_runtime.participant import Participant
 from saga_runtime.postgres.paging import newest_first
 from saga_runtime.postgres.tables import IS_OVERDUE
-from saga_runtime.protocol.owner import Owner, R
-from saga_runtime.protocol.rows import ERASED, Cancel, Start, Status
+from saga_runtime.protocol.owner import Owner
+from saga_runtime.protocol.rows import ERASED, Cancel, SagaRow, Start, Status
 from saga_runtime.serving.admission import RECOUNT_S, Admission
-from saga_runtime.serving.endings import Endings, View
+from saga_runtime.serving.endings import Endings
 from saga_runtime.serving.outcomes import Outcomes
 from saga_runtime.settings import DriverSettings, Environment
 
@@ -39,7 +39,7 @@ class DeskSettings(DriverSettings):
     max_backlog: int = Field(100_000, ge=1, le=10**9)
 
 
-class Desk(Generic[R, View]):
+class Desk[R: SagaRow, View: Mapping[str, Any]]:
     """`view` is given a row, and whether it is past its deadline and still undecided.
 
     The row may hold only its id, status, saga, unwinding and history, and the `columns` named here.

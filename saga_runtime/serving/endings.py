@@ -4,7 +4,7 @@ import asyncio
 import secrets
 import time
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
-from typing import Any, Generic, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 from saga_runtime.engine.batch import Batch
 from saga_runtime.engine.health import Pulse
@@ -20,12 +20,11 @@ _NOTIFY = f"""
     FROM unnest($1::text[]) AS notice
 """
 
-View = TypeVar("View", bound=Mapping[str, Any])  # a saga as clients see it, with its "saga" key
 # Resolves to the ended saga's view, or to None when the wait is over first.
 Waiter = asyncio.Future[Any]
 
 
-class Endings(Generic[View]):
+class Endings[View: Mapping[str, Any]]:
     """Replicas tell each other after the commit: NOTIFY inside it would serialize all commits."""
 
     def __init__(

@@ -1,6 +1,6 @@
 """Reads a fact that a client posts: its own fields, and none that the runtime fills in."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 from fastapi import HTTPException, Request
 from pydantic import ValidationError
@@ -8,8 +8,6 @@ from pydantic_core import from_json, to_json
 
 from saga_runtime.facts import RUNTIME_FIELDS, Fact
 from saga_runtime.web.bodies import MAX_BODY_BYTES, documented, invalid, read_bytes
-
-F = TypeVar("F", bound=Fact)
 
 
 async def read_fields(request: Request) -> dict[str, Any]:
@@ -23,7 +21,7 @@ async def read_fields(request: Request) -> dict[str, Any]:
     return fields
 
 
-def as_fact(kind: type[F], saga_id: str, fields: dict[str, Any], **filled: object) -> F:
+def as_fact[F: Fact](kind: type[F], saga_id: str, fields: dict[str, Any], **filled: object) -> F:
     key = kind.model_fields["saga_id"].alias or "saga_id"
     if reserved := fields.keys() & (_runtime_fields(kind) | {key}):
         raise HTTPException(422, f"{min(reserved)}: the runtime fills this in, so leave it out")

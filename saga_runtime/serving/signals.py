@@ -85,7 +85,7 @@ async def _row_once_started(service: Participant[Any], part: Part[Any], saga_id:
         await asyncio.sleep(backoff_s(tries := tries + 1, first_s=0.01, cap_s=0.25))
     try:
         await asyncio.wait_for(service.kafka.wait_until_read(service.name), _CATCH_UP_S)
-    except (TimeoutError, OutageError):
+    except TimeoutError, OutageError:
         raise BusyError("this service is behind, and has not heard of that saga yet") from None
     if found := await read():
         return found

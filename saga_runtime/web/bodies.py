@@ -1,6 +1,6 @@
 """Request bodies: bounded in size, read only after the token is checked, and strictly parsed."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 from fastapi import HTTPException, Request
 from fastapi.exceptions import RequestValidationError
@@ -11,8 +11,6 @@ from saga_runtime.values import Value
 
 # An event is never much longer than the request behind it, so it fits Kafka's 1 MiB records.
 MAX_BODY_BYTES = 900_000
-
-Model = TypeVar("Model", bound=BaseModel)
 
 
 class Body(Value):
@@ -33,7 +31,7 @@ async def read_bytes(request: Request) -> bytearray:
     return body
 
 
-async def read_body(request: Request, model: type[Model]) -> Model:
+async def read_body[Model: BaseModel](request: Request, model: type[Model]) -> Model:
     try:
         return model.model_validate_json(await read_bytes(request))
     except ValidationError as error:

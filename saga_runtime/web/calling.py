@@ -77,7 +77,7 @@ class ServiceClient:
         self._session: aiohttp.ClientSession | None = None
 
     @classmethod
-    def over(cls, opened: "ServiceClient") -> Self:
+    def over(cls, opened: ServiceClient) -> Self:
         """A client of this class that shares another's connections, and is closed with it."""
         client = cls.__new__(cls)
         vars(client).update(vars(opened))

@@ -17,7 +17,7 @@ _WANTED_FILES = 65_536
 _SPARE_FILES = 128  # for Postgres, Kafka and the providers
 
 # Of all the servers in the process, as they share its limit on files. Oldest first.
-_open: dict["Connection", None] = {}
+_open: dict[Connection, None] = {}
 
 
 def raise_file_limit() -> None:

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, HTTPException, Path, Request
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from saga_runtime.decision import S, State
+from saga_runtime.decision import State
 from saga_runtime.engine import inputs
 from saga_runtime.engine.batch import Batch
 from saga_runtime.engine.counts import Counts
@@ -130,7 +130,7 @@ async def _escalating(inbox: Inbox, saga_id: str) -> Writer[Any]:
     raise HTTPException(404, detail)
 
 
-async def _rehearse(store: Store[S], item: inputs.Input) -> Effects:
+async def _rehearse[S: State](store: Store[S], item: inputs.Input) -> Effects:
     """It runs no `Transaction` handler: one shows as a call."""
     keys = set(store.rules.counters_for(item.message))
     while True:

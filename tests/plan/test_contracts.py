@@ -86,6 +86,6 @@ def test_a_change_inside_a_mapping_or_a_tuple_is_found(holder):
 
 def test_a_value_that_contains_itself_is_compared():
     class Bundle(Event):
-        parts: "tuple[Bundle, ...]"
+        parts: tuple[Bundle, ...]
 
     assert list(differences(Bundle.model_json_schema(), Bundle.model_json_schema())) == []

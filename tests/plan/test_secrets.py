@@ -2,12 +2,12 @@
 
 import json
 from dataclasses import dataclass, make_dataclass
-from typing import Annotated, NamedTuple, NewType
+from typing import Annotated, NamedTuple, NewType, TypeAliasType
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import Field, RootModel, create_model
-from typing_extensions import TypeAliasType, TypedDict
+from typing_extensions import TypedDict
 
 from saga_runtime import Fact, Secret
 from saga_runtime.masking import MASK, masked, secret_paths
@@ -76,7 +76,7 @@ class Guest(Value):
 
 @dataclass
 class Tree:
-    children: "list[Tree]"
+    children: list[Tree]
 
 
 class Booked(Fact):

@@ -1,7 +1,6 @@
 """Kafka over TLS with SCRAM, Postgres over TLS, and every secret in a file."""
 
 import asyncio
-import ssl
 import tempfile
 from pathlib import Path
 
@@ -101,19 +100,6 @@ async def test_a_checkout_completes(secured, tmp_path):
     assert PASSWORD not in services.output()
 
 
-@pytest.fixture
-def strict_by_default(monkeypatch):
-    """As from Python 3.13 on."""
-    create = ssl.create_default_context
-
-    def create_strict(*arguments, **options):
-        context = create(*arguments, **options)
-        context.verify_flags |= ssl.VERIFY_X509_STRICT
-        return context
-
-    monkeypatch.setattr(ssl, "create_default_context", create_strict)
-
-
 async def partitions(env):
     kafka = KafkaClients(env)
     async with kafka.admin() as admin:
@@ -125,7 +111,6 @@ async def is_encrypted(dsn):
         return await connection.fetchval("SELECT ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid()")
 
 
-@pytest.mark.usefixtures("strict_by_default")
 @pytest.mark.parametrize("trusted", ["ca.pem", "intermediate.pem"])
 async def test_kafka_trusts_a_private_ca_on_any_python_for_the_right_host(secured, trusted):
     env = secured | {"SAGA_KAFKA_CA_FILE": secured["SAGA_KAFKA_CA_FILE"].replace("ca.pem", trusted)}
@@ -135,7 +120,6 @@ async def test_kafka_trusts_a_private_ca_on_any_python_for_the_right_host(secure
         await partitions(env | {"SAGA_KAFKA_BOOTSTRAP": misnamed})
 
 
-@pytest.mark.usefixtures("strict_by_default")
 async def test_postgres_trusts_a_private_ca_on_any_python_for_the_right_host(secured):
     dsn = Path(secured["SAGA_ORDER_DSN_FILE"]).read_text().strip()
     assert await is_encrypted(dsn)

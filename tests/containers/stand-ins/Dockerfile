@@ -1,8 +1,9 @@
 # Stand-ins for the official images, one stage each. They have the same users, paths, signals and
-# settings, as far as compose.yaml and the tests use them. `stand-in-root` is Debian with all four
-# programs installed.
+# settings, as far as compose.yaml and the tests use them. `stand-in-root` is Debian with the
+# servers installed.
 
 FROM stand-in-root AS python
+COPY python /usr/local
 # The engine's network leads nowhere, so the host fetches the wheels.
 COPY wheels /wheels
 ENV PIP_NO_INDEX=1 PIP_FIND_LINKS=/wheels
