@@ -1,11 +1,12 @@
 """Every fact that the services publish. A class's name is its `ce_type` on the wire."""
 
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 from pydantic import ConfigDict, Field
 
-from events.values import Address, Line, Private
+from events.values import Address, Fulfilment, Line, Private
 from saga_runtime import facts
+from saga_runtime.masking import IsSecret
 from saga_runtime.values import Natural, SagaId, Text, Unwinding
 
 
@@ -51,16 +52,29 @@ class OrderCreated(Event):
     amount_minor: Natural
     currency: Text
     payment_method: Private
-    ship_to: Address
+    ship_to: Address  # its fields are empty if nothing is shipped, and no address was given
     timeout_s: float = Field(gt=0, le=10**9)
     email: Private | None = None
     approvers: tuple[Text, ...] = ()  # the capture waits for each one's OrderApproved
+    # Each of these is absent unless the shop gave it, and in the events of release 0.1.0.
+    shipping_minor: Natural | None = None
+    tax_minor: Natural | None = None
+    discount_minor: Natural | None = None
+    customer_id: Text | None = None
+    metadata: Annotated[dict[str, str], IsSecret] | None = None
+    payment_customer: Private | None = None
+    off_session: bool | None = None
+    fulfilment: Fulfilment | None = None
+
+    @property
+    def goods(self) -> tuple[Line, ...]:
+        return tuple([line for line in self.items if line.kind == "goods"])
 
     @property
     def cart(self) -> dict[str, int]:
-        """Units by SKU: a cart may name one SKU on several lines."""
+        """Units of goods by SKU: a cart may name one SKU on several lines."""
         units: dict[str, int] = {}
-        for line in self.items:
+        for line in self.goods:
             units[line.sku] = units.get(line.sku, 0) + line.quantity
         return units
 

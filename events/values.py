@@ -1,6 +1,6 @@
 """The values that the checkout's events are made of."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -8,6 +8,7 @@ from saga_runtime.masking import IsSecret
 from saga_runtime.values import PRINTABLE, Natural, Text, Value
 
 Sku = Annotated[str, Field(pattern=PRINTABLE, min_length=1, max_length=255)]
+Fulfilment = Literal["immediate", "warehouse"]
 Private = Annotated[Text, IsSecret]
 
 
@@ -16,6 +17,7 @@ class Line(Value):
     quantity: int = Field(ge=1, le=10**9)
     unit_price_minor: Natural
     weight_g: Natural | None = None
+    kind: Literal["goods", "digital", "fee"] = "goods"  # only goods need stock, and are shipped
 
 
 class Address(Value):

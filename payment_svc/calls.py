@@ -6,6 +6,17 @@ from saga_runtime.decision import Call, Refusal, Role
 
 
 @dataclass(frozen=True)
+class PartialRefund:
+    """Some or all of a completed order's charge. An order can have several."""
+
+    order_id: str
+    refund_id: str
+    reference: str  # the gateway's id for the payment
+    amount_minor: int
+    currency: str
+
+
+@dataclass(frozen=True)
 class Authorized:
     reference: str | None
 

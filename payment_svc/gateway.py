@@ -11,6 +11,7 @@ from payment_svc.calls import (
     CaptureRefused,
     Declined,
     IntentAbandoned,
+    PartialRefund,
     Refund,
     Stalled,
     Undone,
@@ -36,6 +37,7 @@ class Gateway(Protocol):
     async def capture(self, payment: Payment, request: CallContext) -> Capturing: ...
     async def void(self, payment: Payment, request: CallContext) -> Undoing: ...
     async def refund(self, payment: Payment, request: CallContext) -> Undoing: ...
+    async def refund_part(self, refund: PartialRefund, request: CallContext) -> Undoing: ...
 
 
 async def perform(gateway: Gateway, call: Call, payment: Payment, request: CallContext) -> object:

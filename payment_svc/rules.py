@@ -47,6 +47,8 @@ class Payments(ColumnPart[Payment]):
                     amount_minor=fact.amount_minor,
                     currency=fact.currency,
                     payment_method=fact.payment_method,
+                    payment_customer=fact.payment_customer,
+                    off_session=bool(fact.off_session),
                     timeout_s=fact.timeout_s,
                     approvers=fact.approvers,
                 )

@@ -58,6 +58,8 @@ class Payment(PartRow):
     amount_minor: int = 0
     currency: str = ""
     payment_method: str = ""  # empty until OrderCreated has arrived
+    payment_customer: str | None = None  # the gateway's id for the owner of a saved card
+    off_session: bool = False  # the customer is away, and so cannot do 3-D Secure
     timeout_s: float = 0
     is_stock_held: bool = False
     is_courier_booked: bool = False

@@ -22,6 +22,7 @@ class Released:
 @dataclass(frozen=True)
 class LabelBought:
     tracking_code: str
+    label_url: str | None = None
 
 
 class LabelRefused(Refusal):

@@ -122,7 +122,7 @@ class Shipments(ColumnPart[Shipment]):
 
     @rule
     def label_bought(self, turn: Turn[Shipment], answer: calls.LabelBought) -> None:
-        turn.change(tracking_code=answer.tracking_code)
+        turn.change(tracking_code=answer.tracking_code, label_url=answer.label_url)
         self.take_answer(turn, answer)
 
 

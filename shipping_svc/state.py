@@ -58,13 +58,15 @@ POSITIONS = {
 class Shipment(PartRow):
     status: Status = Status.NEW
     ship_to: Address | None = None  # until OrderCreated has arrived
-    items: tuple[Line, ...] = ()
+    items: tuple[Line, ...] = ()  # only the goods
     currency: str = ""
     timeout_s: float = 0
+    awaits_packing: bool = False  # by the warehouse
     is_authorized: bool = False
     slot_day: str | None = None  # the day whose capacity it counts against, if there is a limit
     reference: str | None = None  # the carrier's id for it
     tracking_code: str | None = None
+    label_url: str | None = None
     label_attempt: int = 0
     is_readdressed: bool = False  # since it was booked
     is_done_by_hand: bool = False

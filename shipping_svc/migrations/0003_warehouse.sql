@@ -1,0 +1,1 @@
+ALTER TABLE shipments ADD label_url text, ADD awaits_packing boolean NOT NULL DEFAULT false;
