@@ -2,7 +2,15 @@
 
 import asyncio
 
-from payment_svc.calls import Authorized, Captured, CaptureRefused, Declined, Undone
+from payment_svc.calls import (
+    Authorized,
+    Captured,
+    CaptureRefused,
+    Declined,
+    PartialRefund,
+    Undone,
+    UndoRefused,
+)
 from payment_svc.state import Payment
 from saga_runtime.decision import CallContext
 from saga_runtime.providers.sandbox import Sandbox
@@ -10,6 +18,7 @@ from saga_runtime.settings import Environment
 
 _FRAUD_LIMIT_MINOR = 100_000
 _SLOW_CAPTURE_S = 2
+_NO_REFUNDS = "_no_refunds"  # ends the reference, as a partial refund names no card
 
 
 class SandboxGateway(Sandbox):
@@ -22,7 +31,8 @@ class SandboxGateway(Sandbox):
             return Declined(f"over the fraud limit of {_FRAUD_LIMIT_MINOR:,} minor units")
         if payment.payment_method == "pm_card_declined":
             return Declined("the card was declined")
-        return Authorized(f"sandbox_{self._id_for(request)}")
+        mark = _NO_REFUNDS if payment.payment_method == "pm_refund_fails" else ""
+        return Authorized(f"sandbox_{self._id_for(request)}{mark}")
 
     async def capture(self, payment: Payment, request: CallContext) -> Captured | CaptureRefused:
         await self._travel()
@@ -37,4 +47,12 @@ class SandboxGateway(Sandbox):
         await self._travel()
         return Undone()
 
-    refund = void
+    async def refund(
+        self, refund: Payment | PartialRefund, request: CallContext
+    ) -> Undone | UndoRefused:
+        await self._travel()
+        if (refund.reference or "").endswith(_NO_REFUNDS):
+            return UndoRefused("the issuer refused the refund")
+        return Undone()
+
+    refund_part = refund

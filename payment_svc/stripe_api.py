@@ -2,7 +2,9 @@
 
 import ssl
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
+from typing import Any
 
 import aiohttp
 import stripe
@@ -91,6 +93,19 @@ class StripeLane(Lane):
             raise _sorted(error) from None
         except (aiohttp.ClientError, TimeoutError) as error:  # the SDK reads the body unguarded
             raise OutageError(f"Stripe's answer broke off: {type(error).__name__}") from None
+
+
+async def every(
+    send: Callable[..., Awaitable[Any]], read: Callable[..., Awaitable[Any]], **filters: str
+) -> AsyncIterator[Any]:
+    """Each object of a list. The SDK's own paging would not go through `send`."""
+    while True:
+        page = await send(partial(read, {**filters, "limit": 100}))
+        for item in page.data:
+            yield item
+        if not page.has_more:
+            return
+        filters["starting_after"] = page.data[-1].id
 
 
 def poll_s(created_at: int, cap_s: float) -> float:

@@ -19,6 +19,7 @@ from payment_svc.calls import (
     CaptureRefused,
     Declined,
     IntentAbandoned,
+    PartialRefund,
     Stalled,
     Undone,
     UndoPending,
@@ -117,6 +118,9 @@ class StripeGateway:
 
     async def refund(self, payment: Payment, request: CallContext) -> Undoing:
         return await self._refunds.refund(payment, request)
+
+    async def refund_part(self, refund: PartialRefund, request: CallContext) -> Undoing:
+        return await self._refunds.refund_part(refund, request)
 
     async def _create(
         self, payment: Payment, request: CallContext

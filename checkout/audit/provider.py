@@ -12,13 +12,13 @@ from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, closing
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from stripe import PaymentIntent, Refund
 
 from payment_svc.state import UNDONE
 from payment_svc.stripe_amounts import stripe_amount
-from payment_svc.stripe_api import MissingError, RefusedError, StripeApi
+from payment_svc.stripe_api import MissingError, RefusedError, StripeApi, every
 from saga_ops.audit.checks import Findings
 from saga_ops.audit.report import Report
 from saga_ops.plans import Record
@@ -109,7 +109,7 @@ class _Reconciliation:
     async def _copy_listings(self) -> None:
         self._listed.executescript(_SCHEMA)
         ours = await self._database.fetch_value("SELECT id FROM saga_deployment")
-        async for intent in self._every(self._intents.list_async):
+        async for intent in every(self._ask, self._intents.list_async):
             seen = AtStripe.of(intent)
             # Release 0.1.0 names no deployment, so an intent with none counts as ours.
             if getattr(intent.metadata, "deployment", ours) != ours:
@@ -147,20 +147,8 @@ class _Reconciliation:
         return AtStripe.of(intent)._replace(refunded=sum(refunded))
 
     def _paid_refunds(self, **filters: str) -> AsyncIterator[Refund]:
-        refunds = self._every(self._refunds.list_async, **filters)
+        refunds = every(self._ask, self._refunds.list_async, **filters)
         return (refund async for refund in refunds if refund.status == "succeeded")
-
-    async def _every(
-        self, read: Callable[..., Awaitable[Any]], **filters: str
-    ) -> AsyncIterator[Any]:
-        """The SDK's own paging would escape the pacing and the retries."""
-        while True:
-            page = await self._ask(partial(read, {"limit": 100, **filters}))
-            for item in page.data:
-                yield item
-            if not page.has_more:
-                return
-            filters["starting_after"] = page.data[-1].id
 
     async def _ask[T](self, request: Callable[[], Awaitable[T]]) -> T:
         for tries in range(1, _TRIES):

@@ -2,7 +2,7 @@
 
 from saga_cli.standin.exchange import ApiError
 
-_TEST_TOKENS = ("pm_card_", "pm_capture_")
+_TEST_TOKENS = ("pm_card_", "pm_capture_", "pm_refund_")
 _ALREADY_USED = (
     "The provided PaymentMethod was previously used with a PaymentIntent without Customer"
     " attachment. It may not be used again."

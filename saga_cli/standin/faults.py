@@ -59,8 +59,8 @@ class Faults:
     def script(self, operation: str, fault: Fault, order_id: str | None = None) -> Cue:
         """For the next such request, of that order if one is named. Cues are met in order.
 
-        Stripe's operations are create, confirm, capture, cancel, retrieve, list, refund and
-        refunds. EasyPost's are book, buy, rerate and shipment.
+        Stripe's operations are create, confirm, capture, cancel, retrieve, list, refund,
+        refunds and disputes. EasyPost's are book, buy, rerate and shipment.
         """
         self._script[operation].append(cue := Cue(fault, order_id))
         return cue

@@ -14,6 +14,9 @@ class Account:
     voids: list[int] = field(default_factory=list)  # of holds, expired ones included
     refunds: list[int] = field(default_factory=list)
     labels: list[str] = field(default_factory=list)  # tracking codes
+    # Those of `refunds` that have a `refund_id`. One that was paid twice has two amounts.
+    refunds_by_id: dict[str, list[int]] = field(default_factory=dict)
+    chargebacks: list[int] = field(default_factory=list)  # disputes that are open, or were lost
 
     @property
     def held(self) -> int:
@@ -21,7 +24,7 @@ class Account:
 
     @property
     def kept(self) -> int:
-        return sum(self.captures) - sum(self.refunds)
+        return sum(self.captures) - sum(self.refunds) - sum(self.chargebacks)
 
 
 Ledger = defaultdict[str, Account]

@@ -171,6 +171,10 @@ class StandIn:
             answer = _failure(api.error(500))
         if key and api.replays:
             self._answers[key] = fingerprint, answer
+            if cue and cue.stall_s and fault is Fault.ERROR_BEFORE and operation.name == "refund":
+                # A partial refund waits for Stripe to forget this 500. A random fault shortens
+                # that day, as it does a stall, so that a run can end.
+                asyncio.get_running_loop().call_later(cue.stall_s, self._answers.pop, key, None)
         if slow_s := self.faults.answer_after_s.get(operation.name):
             await self._keep_busy(key, asyncio.sleep(slow_s))
         return answer

@@ -1,14 +1,14 @@
 """PaymentIntents and refunds as Stripe documents them, with the sandbox's tokens and limit."""
 
 import secrets
-import time
 from collections import defaultdict
 from functools import partial
 
 from saga_cli.standin.cards import Cards, token_of
 from saga_cli.standin.exchange import ApiError, Json, Operation
 from saga_cli.standin.ledger import Ledger
-from saga_cli.standin.stripe_params import check_params, invalid
+from saga_cli.standin.stripe_objects import Collection
+from saga_cli.standin.stripe_params import check_params, checked_amount, invalid
 
 _FRAUD_LIMIT = 100_000
 _NEEDS_3DS = ("pm_card_threeDSecure2Required", "pm_card_authenticationRequired")
@@ -20,29 +20,6 @@ _ERRORS = {
 }
 
 
-class _Collection(dict[str, Json]):
-    """Objects by id. An id holds the object's place, so that a page is found at once."""
-
-    def __init__(self, prefix: str, kind: str) -> None:
-        self._prefix, self._kind = prefix, kind
-        self._in_order: list[Json] = []
-
-    def add(self, **fields: object) -> Json:
-        new_id = f"{self._prefix}_{len(self):08d}{secrets.token_hex(6)}"
-        self[new_id] = {"id": new_id, "object": self._kind, "created": int(time.time()), **fields}
-        self._in_order.append(self[new_id])
-        return self[new_id]
-
-    def __missing__(self, key: str) -> Json:
-        raise ApiError(404, type="invalid_request_error", code="resource_missing", param="id")
-
-    def page(self, params: Json) -> Json:
-        after = params.get("starting_after")
-        end = int(self[after]["id"].partition("_")[2][:8]) if after else len(self)
-        start = max(end - min(int(params.get("limit", 10)), 100), 0)
-        return _list(self._in_order[start:end], has_more=start > 0)
-
-
 class Stripe:
     replays = True
 
@@ -52,8 +29,10 @@ class Stripe:
         self._cards = Cards()
         self._confirmed: set[str] = set()
         self._challenged: list[Json] = []
-        self._intents = _Collection("pi", "payment_intent")
-        self._refunds = _Collection("re", "refund")
+        self._intents = Collection("pi", "payment_intent")
+        self._refunds = Collection("re", "refund")
+        self._disputes = Collection("du", "dispute")
+        self._dispute_of: dict[str, Json] = {}
         self._intents_of = defaultdict[str, list[Json]](list)
         self._refunds_of = defaultdict[str, list[Json]](list)
 
@@ -87,14 +66,31 @@ class Stripe:
 
     def settle_refund(self, order_id: str, succeeds: bool) -> None:
         """Ends the order's latest refund. Even one that has succeeded can still fail."""
-        refund, paid = self.refunds(order_id)[-1], self._ledger[order_id].refunds
-        if refund["status"] == "succeeded":
-            paid.remove(refund["amount"])
+        refund = self.refunds(order_id)[-1]
         if succeeds:
-            paid.append(refund["amount"])
             refund["status"] = "succeeded"
         else:
             refund.update(status="failed", failure_reason="expired_or_canceled_card")
+        self._enter_refunds(order_id)
+
+    def open_dispute(self, order_id: str) -> None:
+        """The cardholder's bank takes back what is left of the order's charge."""
+        intent = self.intents(order_id)[-1]
+        _require(intent, "succeeded")
+        dispute = self._dispute_of[intent["id"]] = self._disputes.add(
+            amount=self._unrefunded(intent),
+            currency=intent["currency"],
+            payment_intent=intent["id"],
+            reason="fraudulent",
+            status="needs_response",
+        )
+        self._ledger[order_id].chargebacks.append(dispute["amount"])
+
+    def close_dispute(self, order_id: str, is_won: bool) -> None:
+        dispute = self._dispute_of[self.intents(order_id)[-1]["id"]]
+        dispute["status"] = "won" if is_won else "lost"
+        if is_won:
+            self._ledger[order_id].chargebacks.remove(dispute["amount"])
 
     def error(self, status: int) -> ApiError:
         return ApiError(status, **_ERRORS[status])
@@ -121,10 +117,12 @@ class Stripe:
                 return Operation("list", None, partial(self._intents.page, params))
             case "GET", ["refunds"] if "payment_intent" in params:
                 intent = self._intents[params["payment_intent"]]
-                refunds = self._refunds_of[intent["id"]]
-                return Operation("refunds", _order_of(intent), partial(_list, refunds))
+                act = partial(self._refunds.page, params, self._refunds_of[intent["id"]])
+                return Operation("refunds", _order_of(intent), act)
             case "GET", ["refunds"]:
                 return Operation("refunds", None, partial(self._refunds.page, params))
+            case "GET", ["disputes"]:
+                return Operation("disputes", None, partial(self._disputes.page, params))
             case _:
                 raise ApiError(404, type="invalid_request_error", message="Unrecognized URL")
         check_params(name, params)
@@ -188,20 +186,36 @@ class Stripe:
 
     def _refund(self, intent: Json, params: Json) -> Json:
         _require(intent, "succeeded")
-        refunds, order_id = self._refunds_of[intent["id"]], _order_of(intent)
-        left = intent["amount"] - sum(r["amount"] for r in refunds if r["status"] != "failed")
-        if not left:
+        if (dispute := self._dispute_of.get(intent["id"])) and dispute["status"] != "won":
+            raise invalid("charge_disputed")
+        if not (left := self._unrefunded(intent)):
             raise invalid("charge_already_refunded")
-        if (amount := int(params.get("amount", left))) > left:
+        if (amount := checked_amount(params.get("amount", str(left)), intent["currency"])) > left:
             raise invalid("amount_too_large", "amount")
+        if token_of(intent["payment_method"]) == "pm_refund_fails":
+            raise invalid("charge_not_refundable")
+        order_id = _order_of(intent)
         refund = self._refunds.add(
-            amount=amount, payment_intent=intent["id"], status="pending", metadata=_metadata(params)
+            amount=amount,
+            payment_intent=intent["id"],
+            status="pending" if order_id in self.slow_refunds else "succeeded",
+            metadata=_metadata(params),
         )
-        refunds.append(refund)
-        if order_id not in self.slow_refunds:
-            refund["status"] = "succeeded"
-            self._ledger[order_id].refunds.append(amount)
+        self._refunds_of[intent["id"]].append(refund)
+        self._enter_refunds(order_id)
         return refund
+
+    def _unrefunded(self, intent: Json) -> int:
+        refunds = self._refunds_of[intent["id"]]
+        return int(intent["amount"] - sum(r["amount"] for r in refunds if r["status"] != "failed"))
+
+    def _enter_refunds(self, order_id: str) -> None:
+        account = self._ledger[order_id]
+        paid = [refund for refund in self.refunds(order_id) if refund["status"] == "succeeded"]
+        account.refunds, account.refunds_by_id = [refund["amount"] for refund in paid], {}
+        for refund in paid:
+            if refund_id := refund["metadata"].get("refund_id"):
+                account.refunds_by_id.setdefault(refund_id, []).append(refund["amount"])
 
 
 def _require(intent: Json, *statuses: str) -> None:
@@ -221,7 +235,3 @@ def _order_of(intent: Json) -> str:
 
 def _metadata(params: Json) -> Json:
     return {name[9:-1]: value for name, value in params.items() if name.startswith("metadata[")}
-
-
-def _list(oldest_first: list[Json], has_more: bool = False) -> Json:
-    return {"object": "list", "data": oldest_first[::-1], "has_more": has_more}

@@ -17,10 +17,11 @@ _KNOWN = {
 }
 _MINIMUM = {"gbp": 30}
 _MAXIMUM = 99_999_999
+_LONGEST_METADATA = 500
 _IN_STEPS_OF = {"isk": 100, "ugx": 100} | dict.fromkeys(["bhd", "jod", "kwd", "omr", "tnd"], 10)
 
 
-def invalid(code: str, param: str | None = None) -> ApiError:
+def invalid(code: str | None, param: str | None = None) -> ApiError:
     return ApiError(400, type="invalid_request_error", code=code, param=param)
 
 
@@ -28,17 +29,26 @@ def check_params(operation: str, params: Json) -> None:
     for name in params:
         if (root := name.partition("[")[0]) != "metadata" and root not in _KNOWN[operation]:
             raise invalid("parameter_unknown", name)
-    if operation != "create":
-        return
+        if root == "metadata" and len(params[name]) > _LONGEST_METADATA:
+            raise invalid(None, name)
+    if operation == "create":
+        _check_intent(params)
+
+
+def checked_amount(amount: str, currency: str) -> int:
+    if not amount.isdecimal() or not int(amount) or int(amount) % _IN_STEPS_OF.get(currency, 1):
+        raise invalid("parameter_invalid_integer", "amount")
+    return int(amount)
+
+
+def _check_intent(params: Json) -> None:
     for name in ("amount", "currency"):
         if not params.get(name):
             raise invalid("parameter_missing", name)
     amount, currency = params["amount"], params["currency"]
     if not (len(currency) == 3 and currency.islower()):
         raise invalid("parameter_invalid_string", "currency")
-    if not amount.isdecimal() or int(amount) % _IN_STEPS_OF.get(currency, 1):
-        raise invalid("parameter_invalid_integer", "amount")
-    if int(amount) < _MINIMUM.get(currency, 50):
+    if checked_amount(amount, currency) < _MINIMUM.get(currency, 50):
         raise invalid("amount_too_small", "amount")
     if int(amount) > _MAXIMUM:
         raise invalid("amount_too_large", "amount")

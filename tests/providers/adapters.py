@@ -4,7 +4,13 @@ from contextlib import aclosing, asynccontextmanager
 from dataclasses import replace
 
 from events import Address, Line
-from payment_svc.calls import AuthorizationPending, Authorized, IntentAbandoned
+from payment_svc.calls import (
+    AuthorizationPending,
+    Authorized,
+    Captured,
+    IntentAbandoned,
+    PartialRefund,
+)
 from payment_svc.state import Payment
 from payment_svc.stripe_api import StripeApi
 from payment_svc.stripe_gateway import StripeGateway
@@ -48,6 +54,19 @@ async def authorized(gateway, payment=PAYMENT, between_tries=lambda: None):
         return await authorized(gateway, again, between_tries)
     assert answer == Authorized(pending.reference)
     return payment
+
+
+async def charged(gateway, payment=PAYMENT):
+    payment = await authorized(gateway, payment)
+    assert await once(gateway.capture, payment) == Captured()
+    return payment
+
+
+async def refund_part(gateway, payment, refund_id, amount_minor, attempt=0):
+    order_id = payment.order_id
+    refund = PartialRefund(order_id, refund_id, payment.reference, amount_minor, payment.currency)
+    key = f"{order_id}/refund/{refund_id}/RefundPart#{attempt}"
+    return await gateway.refund_part(refund, CallContext(key, False))
 
 
 def shipment(*lines, currency="USD", **address):
