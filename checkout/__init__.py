@@ -10,7 +10,8 @@ if not hasattr(events, "OrderCreated"):
     )
 
 from events.plan import checkout
+from events.refunds import refund
 
 SERVICES = tuple(checkout.services)
 
-__all__ = ["SERVICES", "checkout"]
+__all__ = ["SERVICES", "checkout", "refund"]

@@ -4,7 +4,9 @@ from pathlib import Path
 
 import events
 from events.plan import checkout
+from events.refunds import refund
 from events.registry import EVENT_TYPES
 from saga_plan.contracts import Contracts
 
-CONTRACTS = Contracts(Path(events.__file__).parent / "released", EVENT_TYPES, (checkout,))
+_TYPES = EVENT_TYPES | {kind.__name__: kind for kind in refund.fact_types()}
+CONTRACTS = Contracts(Path(events.__file__).parent / "released", _TYPES, (checkout, refund))

@@ -1,15 +1,16 @@
 """The checkout's additions to `saga trace` and `saga status`: money, stock and approvers."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from checkout.money import money
+from checkout.money import money, totals_in_words
 from events import Undo
 from events.registry import EVENT_TYPES
-from saga_ops.diagnosis.evidence import Addition, Evidence, TraceHooks
+from saga_ops.client import escape
+from saga_ops.diagnosis.evidence import Addition, AwaitedRequest, Evidence, TraceHooks
 from saga_ops.diagnosis.owing import Debt
 from saga_ops.plans import Record
+from shipping_svc.storage import AT_THE_WAREHOUSE
 
 _LINES_SHOWN = 3
 _MONEY = {
@@ -24,11 +25,14 @@ _COLUMNS = {
     "order": "amount_minor, currency, approvers",
     "inventory": "(SELECT sum(value::bigint)::bigint FROM jsonb_each(cart)) AS units",
     "payment": "approved_by",
+    "shipping": f"{AT_THE_WAREHOUSE} AS is_at_the_warehouse",
 }
 
 
 class Hooks(TraceHooks):
     columns = _COLUMNS
+    may_wait = """(fulfilment = 'warehouse' AND status = 'CONFIRMED' AND unwinding IS NULL
+        AND awaiting = '{shipping}') IS TRUE"""
 
     def key_facts(self, event_type: str, data: Mapping[str, Any]) -> Iterable[str] | None:
         return _key_facts(event_type, data) if event_type in EVENT_TYPES else None
@@ -41,12 +45,9 @@ class Hooks(TraceHooks):
         return Addition(amount | {"money": where}, {"money": words}, f"{headline}{words}.")
 
     def at_stake(self, sagas: Sequence[Evidence]) -> Addition:
-        minor, units = Counter[str](), 0
-        for saga in sagas:
-            minor[saga.own_row["currency"]] += saga.own_row["amount_minor"]
-            if (hold := saga.rows.get("inventory")) and hold["status"] == "PENDING":
-                units += hold["units"]
-        amounts = ", ".join(money(amount, currency) for currency, amount in sorted(minor.items()))
+        minor, amounts = totals_in_words(saga.own_row for saga in sagas)
+        holds = (saga.rows.get("inventory") for saga in sagas)
+        units = sum(hold["units"] or 0 for hold in holds if hold and hold["status"] == "PENDING")
         words = f"{amounts}, and {units:,} units held"
         return Addition({"amount_minor": minor, "units_held": units}, {"at stake": words})
 
@@ -64,6 +65,12 @@ class Hooks(TraceHooks):
         if silent and any(debt.event == "PaymentCaptured" for debt in by_the_plan):
             return [Debt(name, "OrderApproved", "OrderCreated") for name in silent]
         return by_the_plan
+
+    def awaited_request(self, service: str, saga: Evidence) -> AwaitedRequest | None:
+        if service == "shipping" and saga.rows[service]["is_at_the_warehouse"]:
+            path = f"/shipments/{escape(saga.saga_id)}/dispatch"
+            return AwaitedRequest("the warehouse has not packed it yet", path)
+        return None
 
     def why_unsettled(self, service: str, row: Record) -> str | None:
         needs_customer = row["status"] == "REQUIRES_ACTION"
@@ -86,17 +93,21 @@ def _where_the_money_is(saga: Evidence) -> str:
     return "held" if "PaymentAuthorized" in steps else "none"
 
 
-def _key_facts(event_type: str, data: Mapping[str, Any]) -> Iterator[str]:
-    for line in data.get("items", [])[:_LINES_SHOWN]:
+def lines_in_words(lines: Sequence[Mapping[str, Any]]) -> Iterator[str]:
+    for line in lines[:_LINES_SHOWN]:
         yield f"{line['quantity']} × {line['sku']}"
-    if more := data.get("items", [])[_LINES_SHOWN:]:
+    if more := lines[_LINES_SHOWN:]:
         yield f"{len(more):,} more"
+
+
+def _key_facts(event_type: str, data: Mapping[str, Any]) -> Iterator[str]:
+    yield from lines_in_words(data.get("items", []))
     if "amount_minor" in data:
         yield money(data["amount_minor"], data["currency"])
-    if "ship_to" in data:
+    if "ship_to" in data and data["ship_to"]["country"]:
         yield f"to {data['ship_to']['country']}"
     gives_cause = event_type == "OrderCancelled" or not issubclass(EVENT_TYPES[event_type], Undo)
     if "unwinding" in data and gives_cause:
         yield str(data["unwinding"]["reason"])
-    if "tracking_code" in data:
+    if data.get("tracking_code"):
         yield str(data["tracking_code"])

@@ -1,9 +1,11 @@
 """An address as a request may give it."""
 
-from typing import Annotated
+from functools import cache
+from typing import Annotated, Self
 
+import i18naddress
 import pycountry
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
 from events import Address
 from saga_runtime.web.bodies import Body
@@ -19,12 +21,32 @@ def _country(code: str) -> str:
     return code
 
 
-class NewAddress(Body, Address):
+@cache
+def _parts_needed_in(country: str) -> set[str]:
+    return set(i18naddress.get_validation_rules({"country_code": country}).required_fields)
+
+
+class NewAddress(Body):
+    """The order of its fields is part of every stored fingerprint."""
+
     name: RequiredText
     line1: RequiredText
     line2: OptionalText | None = None
-    city: RequiredText
+    city: OptionalText | None = Field(None, description="Not needed where the country has none")
     state: OptionalText | None = None
-    postal_code: OptionalText = Field(description="Empty where the country has none")
+    postal_code: OptionalText | None = Field(None, description="The same, and it may be empty")
     country: Annotated[str, AfterValidator(_country)]
     phone: OptionalText | None = None
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if not (self.city and self.city.strip()) and "city" in _parts_needed_in(self.country):
+            raise ValueError(f"city is needed in {self.country}")
+        if self.postal_code is None and "postal_code" in _parts_needed_in(self.country):
+            raise ValueError(f"postal_code is needed in {self.country}")
+        return self
+
+    def as_address(self) -> Address:
+        """Events have always had both fields, so what is missing is empty there."""
+        filled = {"city": self.city or "", "postal_code": self.postal_code or ""}
+        return Address(**vars(self) | filled)

@@ -4,10 +4,10 @@ from typing import Annotated, ClassVar
 
 from pydantic import ConfigDict, Field
 
-from events.values import Address, Fulfilment, Line, Private
+from events.values import Address, Fulfilment, Line, Private, units_by_sku
 from saga_runtime import facts
 from saga_runtime.masking import IsSecret
-from saga_runtime.values import Natural, SagaId, Text, Unwinding
+from saga_runtime.values import ClientId, Natural, Text, Unwinding
 
 
 class Event(facts.Fact):
@@ -15,7 +15,7 @@ class Event(facts.Fact):
 
     model_config = ConfigDict(serialize_by_alias=True)
 
-    saga_id: SagaId = Field(alias="order_id")
+    saga_id: ClientId = Field(alias="order_id")
 
     @property
     def order_id(self) -> str:
@@ -56,7 +56,7 @@ class OrderCreated(Event):
     timeout_s: float = Field(gt=0, le=10**9)
     email: Private | None = None
     approvers: tuple[Text, ...] = ()  # the capture waits for each one's OrderApproved
-    # Each of these is absent unless the shop gave it, and in the events of release 0.1.0.
+    # The events of release 0.1.0 have none of these.
     shipping_minor: Natural | None = None
     tax_minor: Natural | None = None
     discount_minor: Natural | None = None
@@ -72,11 +72,8 @@ class OrderCreated(Event):
 
     @property
     def cart(self) -> dict[str, int]:
-        """Units of goods by SKU: a cart may name one SKU on several lines."""
-        units: dict[str, int] = {}
-        for line in self.goods:
-            units[line.sku] = units.get(line.sku, 0) + line.quantity
-        return units
+        """Units of goods by SKU."""
+        return units_by_sku(self.goods)
 
 
 class OrderConfirmed(Verdict):

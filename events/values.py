@@ -1,6 +1,7 @@
 """The values that the checkout's events are made of."""
 
-from typing import Annotated, Literal
+from collections.abc import Iterable
+from typing import Annotated, Literal, Protocol
 
 from pydantic import Field
 
@@ -33,3 +34,21 @@ class Address(Value):
     def __repr_args__(self) -> list[tuple[str, str]]:
         """Keeps all but the country out of logs and tracebacks."""
         return [("country", self.country)]
+
+
+class _Counted(Protocol):
+    @property
+    def sku(self) -> str: ...
+    @property
+    def quantity(self) -> int: ...
+
+
+def units_by_sku(lines: Iterable[_Counted]) -> dict[str, int]:
+    """One SKU may be on several lines."""
+    units: dict[str, int] = {}
+    for line in lines:
+        units[line.sku] = units.get(line.sku, 0) + line.quantity
+    return units
+
+
+NO_ADDRESS = Address(name="", line1="", city="", postal_code="", country="")

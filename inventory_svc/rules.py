@@ -11,6 +11,8 @@ from events import (
     StockReserved,
 )
 from events.plan import checkout
+from events.refunds import RefundRequested, ReturnRestocked, refund
+from events.values import units_by_sku
 from inventory_svc.state import POSITIONS, Hold, Status
 from saga_runtime import Counters, Fact, Unwinding
 from saga_runtime.protocol.base import Turn
@@ -19,6 +21,7 @@ from saga_runtime.protocol.route import Leg
 from saga_runtime.protocol.rows import Phase
 
 _SKUS_SHOWN = 5
+_NO_GOODS = "no goods"  # a note that tells an empty cart from one that has not arrived
 
 
 @checkout.performs
@@ -44,6 +47,12 @@ def release(hold: Hold, why: Unwinding, stock: Counters) -> StockReleased:
     return StockReleased(order_id=hold.order_id, unwinding=why)
 
 
+@refund.performs
+def restock(asked: RefundRequested, stock: Counters) -> ReturnRestocked:
+    stock.restore(units_by_sku(asked.restock))
+    return ReturnRestocked()
+
+
 @checkout.serves("inventory")
 class Reservations(ColumnPart[Hold]):
     row_type, table, statuses = Hold, "reservations", POSITIONS
@@ -63,6 +72,8 @@ class Reservations(ColumnPart[Hold]):
         if isinstance(fact, OrderCreated):
             if turn.row.status is Status.NEW:
                 turn.change(cart=fact.cart)
+                if not turn.row.cart:
+                    turn.change(facts={**(turn.row.facts or {}), _NO_GOODS: "true"})
         elif isinstance(fact, StockReservationFailed):
             turn.change(short=fact.short)
         else:
@@ -70,7 +81,7 @@ class Reservations(ColumnPart[Hold]):
 
     def knows(self, row: Hold, label: str) -> bool:
         if label == OrderCreated.__name__:
-            return bool(row.cart)
+            return bool(row.cart) or super().knows(row, _NO_GOODS)
         is_restocked = label == OrderAbandoned.__name__ and row.status is Status.RESTOCKED
         return is_restocked or super().knows(row, label)
 

@@ -1,5 +1,7 @@
 """Wires the inventory service together."""
 
+from events.plan import checkout
+from events.refunds import refund
 from inventory_svc import api, storage
 from inventory_svc.state import Hold
 from saga_runtime.participant import Participant
@@ -8,6 +10,7 @@ from saga_runtime.settings import Environment
 
 
 def build(env: Environment) -> Participant[Hold]:
-    service = build_service(env, "inventory", counters=storage.STOCK)
+    counters = {checkout.name: storage.STOCK, refund.name: storage.STOCK}
+    service = build_service(env, "inventory", counters=counters)
     api.add_routes(service)
     return service

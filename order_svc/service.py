@@ -1,20 +1,32 @@
 """Wires the order service together."""
 
-from order_svc import api
+from events.plan import checkout
+from events.refunds import refund
+from order_svc import api, storage
+from order_svc.refunds import Refunds
 from order_svc.rules import Orders
-from order_svc.schemas import Terms, view
+from order_svc.schemas import Terms
 from order_svc.state import Order
+from order_svc.views import refund_view, view
 from saga_runtime.app import load_app
+from saga_runtime.kafka.upgrades import Upgrades
 from saga_runtime.participant import Participant
 from saga_runtime.serving.building import build_service
 from saga_runtime.serving.desk import Desk
-from saga_runtime.serving.erasing import Erasable
 from saga_runtime.settings import Environment
 
 
 def build(env: Environment) -> Participant[Order]:
-    service = build_service(env, "order", erasable=Erasable("ship_to"))
-    [orders] = (member for member in load_app(env).members("order") if isinstance(member, Orders))
-    desk = Desk(env, service, orders, view, ("amount_minor", "currency"))
-    api.add_routes(service, desk, Terms.read(env))
+    counters = {refund.name: storage.CLAIMS}
+    service = build_service(env, "order", counters=counters, erasable=storage.PERSONAL)
+    members = load_app(env).members("order")
+    [orders] = (member for member in members if isinstance(member, Orders))
+    [refunds] = (member for member in members if isinstance(member, Refunds))
+    api.add_routes(
+        service,
+        Desk(env, service, orders, view, ("amount_minor", "currency")),
+        Desk(env, service, refunds, refund_view, ("amount_minor",)),
+        Terms.read(env),
+        Upgrades(service.kafka, checkout.services),
+    )
     return service

@@ -102,3 +102,8 @@ class Void(Call):
 class Refund(Call):
     role, ends = Role.UNDO, Capture
     outcomes = Void.outcomes
+
+
+class RefundPart(Call):
+    role = Role.PIVOT
+    outcomes = Void.outcomes

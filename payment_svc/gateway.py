@@ -40,8 +40,12 @@ class Gateway(Protocol):
     async def refund_part(self, refund: PartialRefund, request: CallContext) -> Undoing: ...
 
 
-async def perform(gateway: Gateway, call: Call, payment: Payment, request: CallContext) -> object:
+async def perform(
+    gateway: Gateway, call: Call, payment: Payment | PartialRefund, request: CallContext
+) -> object:
     is_free = payment.amount_minor == 0  # gateways refuse an amount of zero
+    if isinstance(payment, PartialRefund):
+        return Undone() if is_free else await gateway.refund_part(payment, request)
     match call:
         case Authorize():
             return Authorized(None) if is_free else await gateway.authorize(payment, request)

@@ -12,7 +12,8 @@ from events import (
 )
 from events.plan import checkout
 from payment_svc import calls
-from payment_svc.state import POSITIONS, Payment, Status
+from payment_svc import refunds as refunds  # which registers the second plan's rules
+from payment_svc.state import POSITIONS, STALLED_POLL_S, Payment, Status
 from saga_runtime import Fact, NotYet, Unwinding
 from saga_runtime.decision import Call
 from saga_runtime.protocol.base import Turn
@@ -20,7 +21,6 @@ from saga_runtime.protocol.columns import ColumnPart
 from saga_runtime.protocol.part import rule
 from saga_runtime.protocol.route import Leg
 
-_STALLED_POLL_S = 10
 _FLAGS = {StockReserved.__name__: "is_stock_held", CourierBooked.__name__: "is_courier_booked"}
 
 
@@ -134,7 +134,7 @@ class Payments(ColumnPart[Payment]):
     @rule
     def escalate_stall(self, turn: Turn[Payment], answer: calls.Stalled) -> None:
         turn.row = turn.row.with_stall(answer.cause)
-        self.take_answer(turn, NotYet(_STALLED_POLL_S))
+        self.take_answer(turn, NotYet(STALLED_POLL_S))
 
     def _void(self, turn: Turn[Payment], reason: str) -> None:
         """The authorization ends with no final answer, so its intent is cancelled."""

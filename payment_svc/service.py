@@ -1,25 +1,38 @@
 """Wires the payment service together."""
 
 from functools import partial
+from typing import Any
 
-from payment_svc import api
+from events.plan import checkout
+from events.refunds import refund
+from payment_svc import api, storage
 from payment_svc.gateway import perform
+from payment_svc.refunds import request_in
 from payment_svc.sandbox import SandboxGateway
 from payment_svc.state import Payment
 from saga_runtime.calls import Provider
+from saga_runtime.decision import Call, CallContext
 from saga_runtime.participant import Participant
+from saga_runtime.protocol.rows import Progress
 from saga_runtime.providers.settings import is_chosen
 from saga_runtime.serving.building import build_service
 from saga_runtime.settings import Environment
 
 
 def build(env: Environment) -> Participant[Payment]:
-    service = build_service(env, "payment", provider=_gateway(env))
+    gateway = _gateway(env)
+
+    async def pay_back(call: Call, row: Progress, request: CallContext) -> object:
+        part = await storage.with_its_charge(service.database, request_in(row))
+        return await gateway.perform(call, part, request)
+
+    providers = {checkout.name: gateway, refund.name: Provider(gateway.name, pay_back)}
+    service = build_service(env, "payment", providers=providers)
     api.add_routes(service)
     return service
 
 
-def _gateway(env: Environment) -> Provider[Payment]:
+def _gateway(env: Environment) -> Provider[Any]:
     if not is_chosen(env, "payment", "stripe"):
         return Provider("sandbox", partial(perform, SandboxGateway(env)))
     # Imported late, as the SDK is an extra.

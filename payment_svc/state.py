@@ -30,7 +30,8 @@ class Status(StrEnum):
 UNDO_FAILED = frozenset({Status.VOID_FAILED, Status.REFUND_FAILED})
 UNDONE = frozenset({Status.DECLINED, Status.VOIDED, Status.REFUNDED, Status.SKIPPED})
 _MAX_REPLACED_INTENTS = 2
-_STALLED = "the gateway keeps failing"
+STALLED = "the gateway keeps failing"
+STALLED_POLL_S = 10
 
 # Which step each status is about, and how far that has come.
 POSITIONS = {
@@ -91,11 +92,11 @@ class Payment(PartRow):
 
     def with_stall(self, cause: str) -> Self:
         """Escalated for a stalled call, besides any other cause."""
-        causes = self.without_stall().escalation, f"{_STALLED}: {cause}"
+        causes = self.without_stall().escalation, f"{STALLED}: {cause}"
         return replace(self, escalation="; ".join(filter(None, causes)))
 
     def without_stall(self) -> Self:
         if not self.escalation:
             return self
-        other = self.escalation.partition(_STALLED)[0].removesuffix("; ")
+        other = self.escalation.partition(STALLED)[0].removesuffix("; ")
         return replace(self, escalation=other or None)

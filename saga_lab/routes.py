@@ -17,13 +17,13 @@ class SagaAt:
 
     async def start(self, client: Client, fields: Json) -> Json:
         path, body = f"/sagas/{self.plan.name}", fields | {"saga_id": self.saga_id}
-        return dict(await client.call(self.plan.name, "POST", path, body))
+        return dict(await client.call(self.plan.owner, "POST", path, body))
 
     async def get(self, client: Client, wait_s: float = 0) -> Json:
-        return dict(await client.call(self.plan.name, "GET", self._path, wait_s=wait_s))
+        return dict(await client.call(self.plan.owner, "GET", self._path, wait_s=wait_s))
 
     async def cancel(self, client: Client) -> Json:
-        return dict(await client.call(self.plan.name, "POST", f"{self._path}/cancel"))
+        return dict(await client.call(self.plan.owner, "POST", f"{self._path}/cancel"))
 
     async def signal(self, client: Client, step: Step, fields: Json, refusal: str | None) -> None:
         name = step.name

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from saga_ops.client import Client, Json, Problem
 from saga_ops.plans import Hooks, PlanView, views_in
 from saga_runtime.errors import OutageError
+from saga_runtime.masking import secret_paths
 from saga_runtime.settings import Environment
 
 
@@ -21,7 +22,8 @@ class Erasure:
     def __init__(self, env: Environment, client: Client) -> None:
         self.refusals: list[str] = []
         self._client = client
-        self._holders = {view: view.hooks("erase", EraseHooks).holders() for view in views_in(env)}
+        views = (view for view in views_in(env) if not view.plan.parent or _has_secrets(view))
+        self._holders = {view: view.hooks("erase", EraseHooks).holders() for view in views}
         self._erased = Counter[str]()  # rows, by their plural
         for view, holders in self._holders.items():
             self._erased.update(dict.fromkeys([f"{view.noun}s", *holders.values()], 0))
@@ -53,10 +55,10 @@ class Erasure:
     async def _erase_page(self, view: PlanView, which: Json) -> str | None:
         """Returns where the next page starts."""
         plan = {"plan": view.name} if len(self._holders) > 1 else {}
-        page = await self._client.erase(view.name, plan | which)
+        page = await self._client.erase(view.owner, plan | which)
         self._erased[f"{view.noun}s"] += page["erased"]
         if "saga_ids" not in page:
-            raise OutageError(f"a {view.name} replica of an earlier release answered: try again")
+            raise OutageError(f"a {view.owner} replica of an earlier release answered: try again")
         for service, rows in self._holders[view].items() if page["saga_ids"] else ():
             try:
                 done = await self._client.erase(service, {**plan, "saga_ids": page["saga_ids"]})
@@ -67,3 +69,7 @@ class Erasure:
                 self.refusals.append(f"{service}: {problem}")
         following: str | None = page["next"]
         return following
+
+
+def _has_secrets(view: PlanView) -> bool:
+    return any(map(secret_paths, view.plan.event_types()))

@@ -10,7 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from saga_runtime.app import App, load_app
 from saga_runtime.errors import HeldBackError, UserError
-from saga_runtime.facts import Fact, Terms
+from saga_runtime.facts import Fact, Terms, parent_id_in
 from saga_runtime.protocol.base import Member, Turn
 from saga_runtime.protocol.plan import Plan
 from saga_runtime.protocol.position import Positions
@@ -101,13 +101,18 @@ class PlanView:
     def __init__(self, app: App, plan: Plan) -> None:
         members = {service: app.outline(plan, service) for service in plan.services}
         self.plan, self.name, self.routes = plan, plan.name, Routes(plan)
-        self.noun: str = getattr(members[plan.name], "noun", "saga")
+        self.owner = plan.owner
+        self.noun: str = getattr(members[plan.owner], "noun", "saga")
         self.tables = {name: Table(member, self.routes) for name, member in members.items()}
-        self.own_table = self.tables[plan.name]
+        self.own_table = self.tables[plan.owner]
         kinds = plan.event_types()
         kinds += (k for m in members.values() for k in m.rules.rules if issubclass(k, Fact))
         self.kinds = {kind.__name__: kind for kind in reversed(kinds)}  # the newest of each name
         self._app = app
+
+    def key_for(self, saga_id: str) -> str:
+        """On the topic, and in an outbox."""
+        return parent_id_in(saga_id, self.name) if self.plan.parent else saga_id
 
     def hooks[H: Hooks](self, tool: str, default: type[H]) -> H:
         own = getattr(self._app.tool(self.plan, tool), "Hooks", default)
@@ -135,7 +140,7 @@ def view_named(env: Environment, name: str) -> PlanView:
 
 def noun_in(env: Environment) -> str:
     """What the app calls a saga: the checkout says "order"."""
-    nouns = {view.noun for view in views_in(env)}
+    nouns = {view.noun for view in views_in(env) if not view.plan.parent}
     return nouns.pop() if len(nouns) == 1 else "saga"
 
 

@@ -70,9 +70,9 @@ class _Paths:
 
     def __init__(self, route: Route) -> None:
         self.route, self.plan = route, route.plan
-        self.opening = Node(self.plan.name, self.plan.opening.__name__)
-        self.confirmed = Node(self.plan.name, self.plan.facts.confirmed.__name__)
-        self.cancelled = Node(self.plan.name, self.plan.facts.cancelled.__name__, "compensation")
+        self.opening = Node(self.plan.owner, self.plan.opening.__name__)
+        self.confirmed = Node(self.plan.owner, self.plan.facts.confirmed.__name__)
+        self.cancelled = Node(self.plan.owner, self.plan.facts.cancelled.__name__, "compensation")
         self.start, self.cancel, self.deadline = _outside_causes(self.plan)
         self.before_verdict = [leg for leg in route.legs if not leg.is_after_pivot]
 
@@ -101,7 +101,7 @@ class _Paths:
         """Drawn at its latest, when an undo that a later one replaces is no longer needed."""
         first, pivot, request = self.cancelled, self.route.pivot, self.plan.facts.cancel_requested
         if pivot and pivot.is_final and request:
-            first = Node(self.plan.name, request.__name__)
+            first = Node(self.plan.owner, request.__name__)
             skipped = Node(pivot.step.service, pivot.step.skipped.__name__, "refusal")
             yield from ((first, skipped), (skipped, self.cancelled))
         yield self.cancel, first
@@ -118,7 +118,7 @@ class _Paths:
     def _leading(self, causes: list[Node], command: type[Fact] | None, to: Node) -> Iterator[Edge]:
         """Under orchestration, by way of the command."""
         if self.route.is_orchestrated and command:
-            sent = Node(self.plan.name, command.__name__, "command")
+            sent = Node(self.plan.owner, command.__name__, "command")
             yield from product(causes, [sent])
             causes = [sent]
         yield from product(causes, [to])
@@ -138,7 +138,7 @@ def _undos(legs: Iterable[Leg]) -> dict[Leg, Node]:
 
 
 def _outside_causes(plan: Plan) -> list[Node]:
-    owner = member_of(plan, plan.name)
+    owner = member_of(plan, plan.owner)
     assert isinstance(owner, Owner)
     path = f"/sagas/{plan.name}" if owner.noun == Owner.noun else f"/{owner.noun}s"
     labels = {
@@ -146,7 +146,7 @@ def _outside_causes(plan: Plan) -> list[Node]:
         Cancel.__name__: f"{owner.cancelled_by.removeprefix('the ')} cancels",
         DeadlinePassed.__name__: "⏱ deadline",
     }
-    return [Node(plan.name, name, outside_cause=label) for name, label in labels.items()]
+    return [Node(plan.owner, name, outside_cause=label) for name, label in labels.items()]
 
 
 def _of_participants(plan: Plan, participants: Books, drawn: dict[str, Node]) -> Iterator[Edge]:
@@ -172,7 +172,7 @@ def _of_participants(plan: Plan, participants: Books, drawn: dict[str, Node]) ->
             else:
                 causes = [own[call] for call in answered] or [node(rule.service, trigger)]
             yield from product(causes, (node(rule.service, kind) for kind in rule.effects))
-    owners_rules = member_of(plan, plan.name).rules.rules
+    owners_rules = member_of(plan, plan.owner).rules.rules
     for rule in rules:
         for kind in (kind for kind in rule.effects if kind in owners_rules):
             effects = (drawn.get(effect.__name__) for effect in owners_rules[kind].effects)

@@ -33,15 +33,15 @@ def plan_table(app: App, plan: Plan, driver: Driver = "choreography") -> Table:
     if plan.earlier:
         title += f" (also runs {', '.join(str(each.version) for each in plan.earlier)})"
     if is_orchestrated := driver == "orchestration":
-        title += f", orchestrated by {plan.name}"
+        title += f", orchestrated by {plan.owner}"
     table = Table("", "service", "does", "publishes", "undo", "notes", title=title, caption=_LEGEND)
     for column in table.columns:
         column.overflow = "fold"  # a narrow terminal must not cut a name short
-    table.add_row("", plan.name, "starts", plan.opening.__name__, "", _deadline(plan))
+    table.add_row("", plan.owner, "starts", plan.opening.__name__, "", _deadline(plan))
     deciding = plan.pivot or plan.steps[-1]
     for number, stage in enumerate(plan.stages, start=1):
         if is_orchestrated:
-            table.add_row(str(number), plan.name, "commands", *_commands(plan, stage), style="dim")
+            table.add_row(str(number), plan.owner, "commands", *_commands(plan, stage), style="dim")
         for step in stage:
             table.add_row(
                 str(number),
@@ -52,7 +52,7 @@ def plan_table(app: App, plan: Plan, driver: Driver = "choreography") -> Table:
                 "; ".join(_notes(plan, step, len(stage) > 1)),
             )
         if deciding in stage:
-            table.add_row("", plan.name, "confirms", plan.facts.confirmed.__name__)
+            table.add_row("", plan.owner, "confirms", plan.facts.confirmed.__name__)
     return table
 
 

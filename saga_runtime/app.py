@@ -30,6 +30,11 @@ class App:
     def services(self) -> list[str]:
         return list(dict.fromkeys(service for plan in self.plans for service in plan.services))
 
+    @property
+    def main_plans(self) -> list[Plan]:
+        """Those that clients start out of the blue: all but the children."""
+        return [plan for plan in self.plans if not plan.parent]
+
     def package_of(self, plan: Plan, service: str) -> str | None:
         """The module with this service's handlers, unless they are in the app's own."""
         beside = (f"{module}.{service}" for module in self.homes_of(plan))
@@ -49,7 +54,7 @@ class App:
 
     def outline(self, plan: Plan, service: str) -> Member[Any]:
         """Enough to read the service's rows, on a machine that lacks its handlers."""
-        if service == plan.name or any(
+        if service == plan.owner or any(
             v.is_implied and service in v.services for v in plan.versions
         ):
             return self.member(plan, service)
@@ -77,6 +82,7 @@ def app_in(module: str) -> App:
             " as it would be imported from this folder"
         )
     found = [value for value in vars(import_module(module)).values() if isinstance(value, Plan)]
+    found += [child for plan in found for each in plan.versions for child in each.children]
     superseded = {earlier for plan in found for earlier in plan.earlier}
     plans = tuple(plan for plan in dict.fromkeys(found) if plan not in superseded)
     if not plans:
@@ -99,7 +105,7 @@ def member_of(plan: Plan, service: str) -> Member[Any]:
     if package := plan.packages.get(service):
         _import_handlers(package)
     own_class = (v.service_classes[service] for v in plan.versions if service in v.service_classes)
-    member: Member[Any] = next(own_class, Owner if service == plan.name else Part)(plan, service)
+    member: Member[Any] = next(own_class, Owner if service == plan.owner else Part)(plan, service)
     return member
 
 

@@ -43,7 +43,7 @@ class Client:
         if not isinstance(opening, plan.opening):
             raise UserError(f"a saga of {plan.name} starts with {plan.opening.__name__}")
         body = _own_fields(opening) | {"saga_id": saga_id}
-        return _as_view(await self._services.call(plan.name, "POST", f"/sagas/{plan.name}", body))
+        return _as_view(await self._services.call(plan.owner, "POST", f"/sagas/{plan.name}", body))
 
     async def get(self, plan: Plan, saga_id: str) -> SagaView:
         return await self.wait(plan, saga_id, timeout_s=0)
@@ -53,14 +53,14 @@ class Client:
         path, give_up_at = _path(plan, saga_id), time.monotonic() + timeout_s
         while True:
             left_s = max(0, give_up_at - time.monotonic())
-            view = _as_view(await self._services.call(plan.name, "GET", path, wait_s=left_s))
+            view = _as_view(await self._services.call(plan.owner, "GET", path, wait_s=left_s))
             if view["saga"] is not Saga.RUNNING or time.monotonic() >= give_up_at:
                 return view
 
     async def cancel(self, plan: Plan, saga_id: str) -> SagaView:
         """Returns once the request is durable. `wait` tells how the saga ended."""
         path = f"{_path(plan, saga_id)}/cancel"
-        return _as_view(await self._services.call(plan.name, "POST", path))
+        return _as_view(await self._services.call(plan.owner, "POST", path))
 
     async def signal(self, plan: Plan, saga_id: str, fact: Fact) -> None:
         """Posts the fact that a step waits for, or that step's own refusal fact."""

@@ -25,6 +25,19 @@ def event_id(saga_id: str, step: str) -> str:
     return f"{saga_id}/{step}"
 
 
+def saga_of(key: str, event_id: str) -> str:
+    """An event's key, unless its id shows that it is of a child of that saga."""
+    saga_id = event_id.rpartition("/")[0]
+    is_child = saga_id.startswith(f"{key}/") and saga_id.count("/", len(key)) == 2
+    return saga_id if is_child else key
+
+
+def saga_in(key: bytes, headers: Headers) -> bytes:
+    """The same for a record, whose bytes may be anything."""
+    event_id = header(headers, ID) or b""
+    return saga_of(key.decode("latin-1"), event_id.decode("latin-1")).encode("latin-1")
+
+
 class Envelope(NamedTuple):
     """An event with all but its time, which the database sets when it commits."""
 
@@ -44,8 +57,12 @@ class Envelope(NamedTuple):
         causation_id: str | None = None,
         traceparent: str | None = None,
     ) -> Envelope:
-        key, name, payload = event.saga_id, type(event).__name__, event.to_json()
-        return cls(event_id(key, event.step), key, name, source, payload, causation_id, traceparent)
+        own_id, name = event_id(event.saga_id, event.step), type(event).__name__
+        return cls(own_id, event.saga_key, name, source, event.to_json(), causation_id, traceparent)
+
+    @property
+    def saga_id(self) -> str:
+        return saga_of(self.key, self.id)
 
     def headers(self, time: datetime, deployment: str | None = None) -> list[tuple[str, bytes]]:
         headers = [

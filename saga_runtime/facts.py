@@ -1,6 +1,7 @@
 """What services tell each other. A fact's class name is its `ce_type` on the wire."""
 
 from collections.abc import Iterator
+from operator import not_
 from typing import Any, ClassVar, Literal, get_args
 
 from pydantic import Field
@@ -25,6 +26,17 @@ class Terms(Value):
     driver: Driver = "choreography"
     timeout_s: float = Field(gt=0, le=10**9)
     skipped: tuple[Text, ...] = ()  # the steps whose `when` was false
+    is_child: bool = Field(default=False, exclude_if=not_)  # its plan has a parent
+
+    def key_for(self, saga_id: str) -> str:
+        """Its key on the topic: a child has its parent's."""
+        return parent_id_in(saga_id, self.plan) if self.is_child else saga_id
+
+
+def parent_id_in(saga_id: str, plan_name: str) -> str:
+    """An id that `Plan.child_id` did not make has no parent, and stands for itself."""
+    parent_id, _, own_id = saga_id.rpartition(f"/{plan_name}/")
+    return parent_id if parent_id and "/" not in own_id else saga_id
 
 
 class Fact(Value):
@@ -42,6 +54,10 @@ class Fact(Value):
     def saga_label(self) -> str:
         """What tells it from a saga's other facts. A repeat has the same one."""
         return type(self).__name__
+
+    @property
+    def saga_key(self) -> str:
+        return self.saga_terms.key_for(self.saga_id) if self.saga_terms else self.saga_id
 
     @property
     def saga_driver(self) -> Driver:

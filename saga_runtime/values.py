@@ -10,7 +10,9 @@ PRINTABLE = r"^[^\x00-\x1f\x7f-\x9f]*$"
 MAX_INTEGER = 10**15
 
 Text = Annotated[str, Field(pattern=PRINTABLE)]
-SagaId = Annotated[str, Field(pattern=PRINTABLE, min_length=1, max_length=128)]
+# An id that a client chooses. A child saga's is longer, as it holds its parent's.
+ClientId = Annotated[str, Field(pattern=PRINTABLE, min_length=1, max_length=128)]
+SagaId = Annotated[str, Field(pattern=PRINTABLE, min_length=1, max_length=200)]
 Natural = Annotated[int, Field(ge=0, le=MAX_INTEGER)]
 _SAGA_ID = TypeAdapter[str](SagaId)
 

@@ -25,9 +25,9 @@ def app_of(plan: Plan) -> App:
 
 def default_plan() -> Plan:
     app = load_app(os.environ)
-    if len(app.plans) > 1:
+    if len(app.main_plans) > 1:
         raise UserError(f"{app.module} has several plans: give `Saga` the one to run")
-    return app.plans[0]
+    return app.main_plans[0]
 
 
 def call_of(member: Member[Any], kind: type[Fact]) -> type[Call] | None:

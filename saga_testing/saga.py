@@ -96,14 +96,14 @@ class Saga:
         opening, owner = with_id(order), cast(Owner[Any], self._members[0])
         self._started_at_s.setdefault(opening.saga_id, self.now_s)
         self.ask(
-            self.plan.name,
+            self.plan.owner,
             opening.saga_id,
             owner.start_request(opening, fingerprint="", driver=self.driver),
         )
         return self.row(opening.saga_id)
 
     def cancel(self, order_id: str = "A") -> Any:
-        self.ask(self.plan.name, order_id, Cancel())
+        self.ask(self.plan.owner, order_id, Cancel())
         return self.row(order_id)
 
     def signal(
@@ -154,7 +154,7 @@ class Saga:
 
     def row(self, saga_id: str = "A") -> Any:
         """The saga as the plan's own service has it: `saga`, `status`, `unwinding` and the rest."""
-        return self.state(self.plan.name, saga_id)
+        return self.state(self.plan.owner, saga_id)
 
     def order(self, order_id: str = "A") -> Any:
         """The checkout's name for `row`."""

@@ -30,11 +30,12 @@ class Carrier(Protocol):
 
 
 async def perform(carrier: Carrier, call: Call, shipment: Shipment, request: CallContext) -> object:
+    is_empty = not shipment.items  # the order has no goods, so no carrier hears of it
     match call:
         case Book():
-            return await carrier.book(shipment, request)
+            return Booked("") if is_empty else await carrier.book(shipment, request)
         case Release():
-            return await carrier.release(shipment, request)
+            return Released() if is_empty else await carrier.release(shipment, request)
         case BuyLabel():
-            return await carrier.buy_label(shipment, request)
+            return LabelBought("") if is_empty else await carrier.buy_label(shipment, request)
     raise NotImplementedError(f"a carrier has no method for the call {call}")

@@ -7,12 +7,13 @@ from events import (
     Address,
     CourierBooked,
     CourierReleased,
+    OrderConfirmed,
     OrderCreated,
     PaymentAuthorized,
     ShipmentDispatched,
 )
 from events.plan import checkout
-from saga_runtime import Fact, Refusal
+from saga_runtime import Fact, Refusal, Unwinding
 from saga_runtime.decision import Call, give_back, take
 from saga_runtime.protocol.base import Turn
 from saga_runtime.protocol.columns import ColumnPart
@@ -21,7 +22,7 @@ from saga_runtime.protocol.route import Leg
 from saga_runtime.protocol.rows import Phase
 from saga_runtime.resolutions import Retry
 from shipping_svc import calls
-from shipping_svc.state import POSITIONS, UNDONE, Shipment, Status
+from shipping_svc.state import CALLED_OFF, POSITIONS, UNDONE, CalledOff, Packed, Shipment, Status
 
 _WHEN_ABANDONING = {Phase.UNDOING: Status.ABANDONING, Phase.UNDONE: Status.ABANDONED}
 
@@ -32,7 +33,7 @@ class Shipments(ColumnPart[Shipment]):
     holds, noun, refusals_field = "a courier", "order", "label_attempt"
     imaged = (
         *("status", "reference", "tracking_code", "slot_day", "label_attempt", "is_done_by_hand"),
-        *("is_authorized", "unwinding", "escalation"),
+        *("awaits_packing", "is_authorized", "unwinding", "escalation"),
     )
     kept_in_columns = (OrderCreated,)
     reads_counters = True
@@ -54,9 +55,10 @@ class Shipments(ColumnPart[Shipment]):
             if turn.row.status is Status.NEW:
                 turn.change(
                     ship_to=fact.ship_to,
-                    items=fact.items,
+                    items=fact.goods,
                     currency=fact.currency,
                     timeout_s=fact.timeout_s,
+                    awaits_packing=fact.fulfilment == "warehouse",
                 )
         elif isinstance(fact, PaymentAuthorized):
             turn.change(is_authorized=True)
@@ -65,7 +67,7 @@ class Shipments(ColumnPart[Shipment]):
 
     def knows(self, row: Shipment, label: str) -> bool:
         if label == OrderCreated.__name__:
-            return bool(row.items)
+            return bool(row.timeout_s)
         return (
             row.is_authorized if label == PaymentAuthorized.__name__ else super().knows(row, label)
         )
@@ -74,7 +76,9 @@ class Shipments(ColumnPart[Shipment]):
         return row.status in _WHEN_ABANDONING.values() or super().is_abandoning(row)
 
     def may_start(self, turn: Turn[Shipment], leg: Leg) -> bool | Refusal:
-        if leg.is_after_pivot or not turn.available:
+        if leg.is_after_pivot:
+            return not turn.row.awaits_packing
+        if not (turn.available and turn.row.items):
             return True
         if turn.available[day := max(turn.available)] < 1:
             return Refusal(f"every courier slot for {day} is taken")
@@ -110,6 +114,22 @@ class Shipments(ColumnPart[Shipment]):
             turn.effects.append(calls.Book(turn.row.label_attempt))
         else:
             super().retry(turn, request)
+
+    def is_at_the_warehouse(self, row: Shipment) -> bool:
+        """Paid for, and neither packed nor called off."""
+        is_waiting = row.awaits_packing and row.status is Status.BOOKED and not row.unwinding
+        return is_waiting and self.knows(row, OrderConfirmed.__name__)
+
+    @rule
+    def dispatch(self, turn: Turn[Shipment], _: Packed) -> None:
+        if self.is_at_the_warehouse(turn.row):
+            turn.change(awaits_packing=False)
+            self.advance(turn)
+
+    @rule
+    def call_off(self, turn: Turn[Shipment], _: CalledOff) -> None:
+        if self.is_at_the_warehouse(turn.row):
+            self.give_up(turn, Unwinding(failed_step=self.service, reason=CALLED_OFF))
 
     @rule
     def booked(self, turn: Turn[Shipment], answer: calls.Booked) -> None:

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from events.plan import checkout
 from saga_runtime.calls import Provider
 from saga_runtime.participant import Participant
 from saga_runtime.providers.settings import is_chosen
@@ -23,8 +24,8 @@ def build(env: Environment) -> Participant[Shipment]:
     service = build_service(
         env,
         "shipping",
-        counters=None if capacity is None else storage.daily_slots(capacity),
-        provider=_carrier(env),
+        counters=None if capacity is None else {checkout.name: storage.daily_slots(capacity)},
+        providers={checkout.name: _carrier(env)},
         erasable=storage.ADDRESSES,
         resolving=api.ShipmentResolving,
     )

@@ -78,3 +78,16 @@ class Shipment(PartRow):
     @property
     def slot(self) -> dict[str, int]:
         return {self.slot_day: 1} if self.slot_day else {}
+
+
+@dataclass(frozen=True)
+class Packed:
+    """The warehouse's request to dispatch an order."""
+
+
+@dataclass(frozen=True)
+class CalledOff:
+    """An operator's request to give up on an order that waits at the warehouse."""
+
+
+CALLED_OFF = "called off by an operator before it was dispatched"

@@ -6,11 +6,13 @@ from saga_runtime.serving.erasing import Erasable
 from shipping_svc.state import UNDONE, Status
 
 _CLOSED = ", ".join(f"'{status}'" for status in sorted({*UNDONE, Status.DISPATCHED}))
-ADDRESSES = Erasable("ship_to", has_ended=f"status IN ({_CLOSED})")
+ADDRESSES = Erasable(("ship_to", "label_url"), has_ended=f"status IN ({_CLOSED})")
 
-_STARTED = """
-    SELECT order_id, status, tracking_code FROM shipments
-    WHERE order_id = $1 AND status NOT IN ('NEW', 'SKIPPED')
+AT_THE_WAREHOUSE = "(awaits_packing AND status = 'BOOKED' AND facts ? 'OrderConfirmed') IS TRUE"
+_STARTED = f"""
+    SELECT order_id, status, tracking_code, label_url,
+           {AT_THE_WAREHOUSE} AS awaits_dispatch
+    FROM shipments WHERE order_id = $1 AND status NOT IN ('NEW', 'SKIPPED') AND items <> '[]'
 """
 
 

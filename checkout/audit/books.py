@@ -17,9 +17,10 @@ _NOT_STARTED = ("NEW", "SKIPPED")
 _MONEY_TAKEN = frozenset({"CHARGED", "REFUNDING", "REFUND_FAILED"})
 _COLUMNS = {
     "order": """amount_minor, currency,
-        (SELECT md5(jsonb_object_agg(sku, units)::text) FROM (
+        (SELECT md5(coalesce(jsonb_object_agg(sku, units), '{}')::text) FROM (
             SELECT line ->> 'sku' AS sku, sum((line -> 'quantity')::bigint) AS units
-            FROM jsonb_array_elements(items) line GROUP BY 1) summed) AS cart""",
+            FROM jsonb_array_elements(items) line
+            WHERE coalesce(line ->> 'kind', 'goods') = 'goods' GROUP BY 1) summed) AS cart""",
     "inventory": "md5(cart::text) AS cart",
     "payment": "amount_minor, currency",
 }
@@ -28,10 +29,14 @@ _STOCK = """
            coalesce(supplied, 0) AS supplied,
            coalesce(held, 0)::bigint AS held, coalesce(sold, 0)::bigint AS sold
     FROM stock FULL JOIN (
-        SELECT key COLLATE "C" AS sku,
-               sum(value::bigint) FILTER (WHERE status = 'PENDING') AS held,
-               sum(value::bigint) FILTER (WHERE status = 'RESERVED') AS sold
-        FROM reservations, jsonb_each(cart) WHERE status IN ('PENDING', 'RESERVED') GROUP BY 1
+        SELECT sku COLLATE "C", sum(units) FILTER (WHERE status = 'PENDING') AS held,
+               sum(units) FILTER (WHERE status = 'RESERVED') AS sold
+        FROM (SELECT key, value::bigint, status FROM reservations, jsonb_each(cart)
+              WHERE status IN ('PENDING', 'RESERVED')
+              UNION ALL -- what was returned no longer counts as sold
+              SELECT change ->> 0, -(change -> 2)::bigint, 'RESERVED'
+              FROM refund_steps, jsonb_array_elements((facts ->> 'counted')::jsonb) change
+        ) AS lines (sku, units, status) GROUP BY 1
     ) by_orders USING (sku)
 """
 

@@ -79,10 +79,10 @@ def _summary(running: LastingStack) -> Iterator[str]:
     if env_file.absolute() != DEFAULT_DIRECTORY.absolute() / "env":
         export = f"export SAGA_ENV_FILE={shlex.quote(str(env_file.absolute()))}"
         yield f"For other `saga` commands: {export}"
-    for plan in running.app.plans:
+    for plan in running.app.main_plans:
         # An implied plan is started through routes of its own.
         if services and not any(version.is_implied for version in plan.versions):
-            yield from _how_to_start(plan, services.url(plan.name), env_file)
+            yield from _how_to_start(plan, services.url(plan.owner), env_file)
 
 
 def _how_to_start(plan: Plan, url: str, env_file: Path) -> Iterator[str]:

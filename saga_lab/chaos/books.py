@@ -52,7 +52,7 @@ async def check_plan(
     report: Report,
 ) -> None:
     """`heard` is None if the plan has clients of its own, and then it checks what they heard."""
-    owner = app.member(plan, plan.name)
+    owner = app.member(plan, plan.owner)
     sagas: dict[str, SagaRow] = await _rows(env, owner)
     if heard is not None:
         for saga_id in sorted(sagas.keys() | heard.keys()):

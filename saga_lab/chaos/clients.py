@@ -66,13 +66,13 @@ class Clients:
 
     async def _start(self, saga_id: str, opening: Fact) -> None:
         start = partial(SagaAt(self._plan, saga_id).start, fields=example_body(opening))
-        saga = await self._balancer.ask(self._plan.name, start)
+        saga = await self._balancer.ask(self._plan.owner, start)
         self.heard[saga_id] = set()
         self._hear(saga_id, saga)
 
     async def _cancel(self, saga_id: str, after_s: float) -> None:
         await asyncio.sleep(after_s)
-        name, pivot = self._plan.name, self._plan.pivot
+        name, pivot = self._plan.owner, self._plan.pivot
         try:
             saga = await self._balancer.ask(name, SagaAt(self._plan, saga_id).cancel)
         except Problem as problem:
@@ -124,7 +124,7 @@ class Clients:
 
     async def _has_ended(self, saga_id: str, wait_s: float) -> bool:
         get = partial(SagaAt(self._plan, saga_id).get, wait_s=wait_s)
-        saga = await self._balancer.ask(self._plan.name, get)
+        saga = await self._balancer.ask(self._plan.owner, get)
         self._hear(saga_id, saga)
         return bool(saga["saga"] != "RUNNING")
 

@@ -130,7 +130,7 @@ class Pacer:
             tally.recoveries_s[fault.kind].append(time.monotonic() - healed_at)
 
     async def _count_ended(self) -> int:
-        owners = (self._stack.app.member(load.plan, load.plan.name) for load in self._loads)
+        owners = (self._stack.app.member(load.plan, load.plan.owner) for load in self._loads)
         return sum([await self._ask(o.service, _ENDED.format(table=o.table), 0) for o in owners])
 
     async def _ask(self, service: str, sql: str, otherwise: int) -> int:

@@ -26,8 +26,8 @@ _REPLICAS = 2
 async def run_chaos(app: App, directory: Path, options: Options, tally: Tally) -> Report:
     balancer = Balancer()
     loads = [
-        _hooks_of(app, plan)(plan, balancer, options.sagas, options.seed) for plan in app.plans
-    ]
+        _hooks_of(app, plan)(plan, balancer, options.sagas, options.seed) for plan in app.main_plans
+    ]  # a child's sagas are started by its parent's hooks
     async with AsyncExitStack() as scope:
         played = await scope.enter_async_context(PlayedProvider(_callers(app), options.seed))
         settings = {"SAGA_APP": app.module, "SAGA_PARTITIONS": "4"}  # so that both replicas consume

@@ -87,7 +87,7 @@ def load_scenarios(app: App, wanted: Sequence[str] = ()) -> list[Scenario]:
 
 def _from_examples(app: App) -> Iterator[Scenario]:
     """Nothing says how an example should end, so each is only expected to."""
-    for plan in app.plans:
+    for plan in app.main_plans:
         for number, opening in enumerate(openings(plan), start=1):
             name, terms = f"{plan.name}-example-{number}", plan.terms_for(opening)
             skipped = terms.skipped if terms else ()

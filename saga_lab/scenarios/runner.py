@@ -25,7 +25,7 @@ async def require_sandbox(stage: Stage) -> None:
             await check(stage.client)
             continue
         brokers = (setting(stage.env, "SAGA_KAFKA_BOOTSTRAP") or "").split(",")
-        urls = [service_url(stage.env, plan.name), *(f"//{broker}" for broker in brokers)]
+        urls = [service_url(stage.env, plan.owner), *(f"//{broker}" for broker in brokers)]
         if any(urlsplit(url).hostname != LOOPBACK for url in urls):
             raise UserError(
                 f"this starts real {plan.name} sagas, so it needs the services and Kafka to be on"

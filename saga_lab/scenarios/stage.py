@@ -42,9 +42,9 @@ class Stage:
 
     def plan_named(self, name: str | None) -> Plan:
         """With no name, the app's only plan."""
-        found = [plan for plan in self.app.plans if name in (None, plan.name)]
+        found = [plan for plan in self.app.main_plans if name in (None, plan.name)]
         if len(found) != 1:
-            names = ", ".join(plan.name for plan in self.app.plans)
+            names = ", ".join(plan.name for plan in self.app.main_plans)
             raise WrongOutcomeError(f"give `plan` one of: {names}")
         return found[0]
 
@@ -61,7 +61,7 @@ class Stage:
         wanted = driver or DriverSettings.read(self.env).driver
         for plan in self.app.plans if self.fleet else ():
             assert self.fleet
-            for replica in self.fleet.running(plan.name):
+            for replica in self.fleet.running(plan.owner):
                 if DriverSettings.read(replica.env).driver != wanted:
                     await replica.stop()
                     await self.fleet.run(*replica.ports, env={"SAGA_DRIVER": wanted})

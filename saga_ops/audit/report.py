@@ -78,10 +78,14 @@ async def run_audit(env: Environment, with_providers: bool = False) -> Report:
     plans = [(view, view.hooks("audit", AuditHooks)) for view in views_in(env)]
     reconciled = _with_providers(env, [hooks for _, hooks in plans]) if with_providers else []
     for view, hooks in plans:
+        counts = Counter[str]() if view.plan.parent else report.sagas
         async with take_snapshot(env, view, hooks.columns) as snapshot:
             async for page in snapshot.sagas():
                 for rows in page:
-                    _audit_saga(view, hooks, rows, report)
+                    _audit_saga(view, hooks, rows, counts, report)
+            if view.plan.parent and counts:
+                report.totals[f"{view.name}s"] = counts
+                report.lines.append((f"{view.name}s", in_words(counts)))
             await hooks.finish(snapshot, report)
             report.backlog |= await snapshot.backlogs()
     report.lines.insert(0, (plural, in_words(report.sagas)))
@@ -103,12 +107,14 @@ def _with_providers(env: Environment, every: list[AuditHooks]) -> list[AuditHook
     return able
 
 
-def _audit_saga(view: PlanView, hooks: AuditHooks, rows: SagaRows, report: Report) -> None:
+def _audit_saga(
+    view: PlanView, hooks: AuditHooks, rows: SagaRows, counts: Counter[str], report: Report
+) -> None:
     for kind, detail in (*check_saga(view, rows), *hooks.check(rows)):
         report.record(rows.saga_id, [(hooks.renames.get(kind, kind), detail)])
     if saga := rows.before:
-        report.sagas["total"] += 1
-        report.sagas["in_flight" if saga["saga"] == "RUNNING" else saga["saga"].lower()] += 1
-        report.sagas["overdue"] += bool(saga["is_overdue"] and saga["status"] == "PENDING")
+        counts["total"] += 1
+        counts["in_flight" if saga["saga"] == "RUNNING" else saga["saga"].lower()] += 1
+        counts["overdue"] += bool(saga["is_overdue"] and saga["status"] == "PENDING")
         if not view.own_table.route(saga["terms"]):
-            report.sagas["unchecked_as_their_version_is_missing"] += 1
+            counts["unchecked_as_their_version_is_missing"] += 1

@@ -66,13 +66,13 @@ def flow(view: PlanView) -> Drawing:
         )
         return boxes[-1]
 
-    path = [[put(0, _STEPS, plan.opening, plan.name)]]
-    unwinding = [[put(0, _UNDOS, facts.cancelled, plan.name)]]
+    path = [[put(0, _STEPS, plan.opening, plan.owner)]]
+    unwinding = [[put(0, _UNDOS, facts.cancelled, plan.owner)]]
     before = [stage for stage in plan.stages if stage[0] not in plan.steps_after_pivot]
     for stage in (*before, None, *plan.stages[len(before) :]):
         first = sum(map(len, path))
         if not stage:
-            path.append([put(first, _STEPS, facts.confirmed, plan.name)])
+            path.append([put(first, _STEPS, facts.confirmed, plan.owner)])
             continue
         placed = list(enumerate(stage, first))
         path.append([put(at, _STEPS, s.fact, s.service, _tag(s)) for at, s in placed])

@@ -90,10 +90,10 @@ class Watcher:
 async def _figures(databases: Databases, view: PlanView) -> Figures:
     figures, table = Figures(view), view.own_table.name
     with suppress(OutageError):
-        recent = await databases.fetch(view.name, _RECENT.format(table=table), STATUSES)
+        recent = await databases.fetch(view.owner, _RECENT.format(table=table), STATUSES)
         figures.total, *figures.buckets = recent
         query = newest_first(table, "order_id")
-        newest = await databases.fetch(view.name, query, STATUSES, "", FLOW_SAGAS)
+        newest = await databases.fetch(view.owner, query, STATUSES, "", FLOW_SAGAS)
         for saga in (await gather_evidence(databases, view, [row[0] for row in newest]))[0]:
             figures.passed.update(saga.steps.keys())
             figures.owed.update(debt.event for debt in saga.debts() if saga.is_running)

@@ -37,5 +37,5 @@ async def list_sagas(
     else:
         query = newest_first(table, columns)
     wanted = search or ([show] if show in STATUSES else STATUSES)
-    rows = await databases.fetch(view.name, query, wanted, after, PAGE + 1)
+    rows = await databases.fetch(view.owner, query, wanted, after, PAGE + 1)
     return rows[:PAGE], rows[PAGE - 1]["id"] if rows[PAGE:] else None

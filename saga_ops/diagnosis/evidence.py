@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from saga_ops.diagnosis.owing import Debt, debts
 from saga_ops.plans import STANDING, Hooks, PlanView, Record, Standing
+from saga_runtime.envelope import saga_of
 from saga_runtime.errors import OutageError, UserError
 from saga_runtime.postgres.database import Database
 from saga_runtime.postgres.slot import SLOT, Slot
@@ -21,7 +22,7 @@ _COLUMNS = f"""order_id, created_at, updated_at, call, call_tries, call_error, e
 _HELD_UP = """
     SELECT 'unsent' AS kind, aggregateid AS order_id, seq AS id, id AS event_id, type,
            created_at AS since, refusal AS cause
-    FROM outbox WHERE aggregateid IN (SELECT unnest($1::text[]))
+    FROM outbox WHERE aggregateid IN (SELECT unnest($2::text[]))
     UNION ALL
     SELECT 'parked', order_id, id, NULL, NULL, parked_at, cause
     FROM parked_events WHERE order_id = ANY($1) AND resolved_at IS NULL
@@ -53,7 +54,7 @@ class Evidence:
     @property
     def own_row(self) -> Record:
         """The row in the plan's own service, if there is one and it could be read."""
-        return self.rows.get(self.view.name)
+        return self.rows.get(self.view.owner)
 
     @property
     def is_running(self) -> bool:
@@ -72,10 +73,17 @@ class Addition(NamedTuple):
     headline: str = ""  # beside the saga's id in the console
 
 
+class AwaitedRequest(NamedTuple):
+    detail: str
+    path: str  # to POST to, with the admin token
+
+
 class TraceHooks(Hooks):
     """Additions to `saga trace` and `saga status`: subclass it as `Hooks` in `<app>.trace`."""
 
     columns: ClassVar[Mapping[str, str]] = {}  # more to select from a saga's row, by service
+    # An SQL condition on the saga's own row: it may rightly wait for days, so it is not overdue.
+    may_wait: ClassVar[str] = "false"
 
     def key_facts(self, event_type: str, data: Mapping[str, Any]) -> Iterable[str] | None:
         """An event in a few phrases, given its masked fields. With None, each field is shown."""
@@ -95,6 +103,10 @@ class TraceHooks(Hooks):
     def owed(self, saga: Evidence, by_the_plan: list[Debt]) -> list[Debt]:
         """The events that the saga waits for, which may be those of services outside the plan."""
         return by_the_plan
+
+    def awaited_request(self, service: str, saga: Evidence) -> AwaitedRequest | None:
+        """If the service waits for a request to a route of its own, as others do for a signal."""
+        return None
 
     def why_unsettled(self, service: str, row: Record) -> str | None:
         """Why this row's call has no final answer, if the plan knows better than the runtime."""
@@ -130,14 +142,14 @@ async def gather_evidence(
     """Also returns, for each database that could not be read, why not."""
     hooks = view.hooks("trace", TraceHooks)
     found = {saga_id: Evidence(view, hooks, saga_id) for saga_id in saga_ids}
-    unreadable = {}
+    keys, unreadable = list(map(view.key_for, saga_ids)), {}
 
     async def read(service: str) -> None:
-        columns = [_COLUMNS, "saga, history" * (service == view.name), hooks.columns.get(service)]
+        columns = [_COLUMNS, "saga, history" * (service == view.owner), hooks.columns.get(service)]
         query = f"SELECT {', '.join(filter(None, columns))} FROM {view.tables[service].name}"
         try:
             rows = await databases.fetch(service, f"{query} WHERE order_id = ANY($1)", saga_ids)
-            held_up = await databases.fetch(service, _HELD_UP, saga_ids)
+            held_up = await databases.fetch(service, _HELD_UP, saga_ids, keys)
             slots = await databases.fetch(service, SLOT) if held_up else []
         except OutageError as outage:
             unreadable[service] = str(outage)
@@ -145,7 +157,8 @@ async def gather_evidence(
         for row in rows:
             _enter(found[row["order_id"]], service, row)
         for row in held_up:
-            evidence = found[row["order_id"]]
+            if not (evidence := found.get(saga_of(row["order_id"], row["event_id"] or ""))):
+                continue  # a parent's or a child's, with the same key
             if row["kind"] == "unsent":
                 evidence.unsent.setdefault(service, []).append(row)
                 if slots and slots[0]["is_set_up"]:
@@ -162,7 +175,7 @@ def _enter(evidence: Evidence, service: str, row: Record) -> None:
     view = evidence.view
     evidence.rows[service] = row
     evidence.standings[service] = standing = view.tables[service].standing(row)
-    if service == view.name or not evidence.own_row:
+    if service == view.owner or not evidence.own_row:
         evidence.route = standing.route
     for label in (*standing.published, *evidence.hooks.also_published(service, row)):
         is_opening = label == view.plan.opening.__name__

@@ -56,7 +56,7 @@ def explain(evidence: Evidence, around: Surroundings) -> Waiting | None:
         row, service = min(unsent, key=lambda pair: pair[0]["since"])
         reason = _why_unsent(service, row["cause"], evidence, around)
         return Waiting(service=service, event=row["type"], since=row["since"], **reason._asdict())
-    owner, last = evidence.view.name, max(evidence.steps, key=evidence.steps.__getitem__)
+    owner, last = evidence.view.owner, max(evidence.steps, key=evidence.steps.__getitem__)
     # With nothing owed, all that is left is for the plan's own service to read the last event.
     owed = evidence.debts() or [Debt(owner, last.rpartition(".")[2], last)]
     if owner in evidence.parked:  # whoever else is late, the saga cannot end or time out
@@ -111,7 +111,7 @@ def _is_undoing(service: str, evidence: Evidence) -> bool:
 def _why(service: str, evidence: Evidence, around: Surroundings) -> _Reason:
     view, vitals = evidence.view, around.vitals.get(service)
     if parked := evidence.parked.get(service):
-        behind = f"; the {view.noun}'s deadline waits behind it" * (service == view.name)
+        behind = f"; the {view.noun}'s deadline waits behind it" * (service == view.owner)
         command = f"saga parked show {service}#{parked['id']}"
         return _Reason("parked", reworded(parked["cause"], view.noun) + behind, command)
     if service in around.unreadable and not (
@@ -161,16 +161,23 @@ def _by_its_row(service: str, evidence: Evidence, env: Environment) -> _Reason |
         limit = f", within {duration(leg.step.timeout_s)} in all" if leg.step.timeout_s else ""
         detail = f"{leg.name} or a refusal has to be posted{limit}"
         return _Reason("signal", detail, _request_for(leg, evidence, env))
+    if not is_undoing and (awaited := evidence.hooks.awaited_request(service, evidence)):
+        token = '-H "Authorization: Bearer $SAGA_ADMIN_TOKEN"'
+        command = f"curl -X POST {_url(env, service, awaited.path)} {token}"
+        return _Reason("signal", awaited.detail, command)
     return None
 
 
-def _request_for(signal: Leg, evidence: Evidence, env: Environment) -> str:
-    service = signal.step.service
-    path = f"/sagas/{evidence.view.name}/{escape(evidence.saga_id)}/signals/{signal.name}"
+def _url(env: Environment, service: str, path: str) -> str:
     try:
-        url = shlex.quote(service_url(env, service) + path)
+        return shlex.quote(service_url(env, service) + path)
     except UserError:
-        url = f'"$SAGA_{service.upper()}_URL"{path}'
+        return f'"$SAGA_{service.upper()}_URL"{path}'
+
+
+def _request_for(signal: Leg, evidence: Evidence, env: Environment) -> str:
+    path = f"/sagas/{evidence.view.name}/{escape(evidence.saga_id)}/signals/{signal.name}"
+    url = _url(env, signal.step.service, path)
     headers = '-H "Authorization: Bearer $SAGA_API_TOKEN" -H "Content-Type: application/json"'
     return f"curl {url} {headers} -d {shlex.quote(fields_to_fill(signal.step.fact))}"
 

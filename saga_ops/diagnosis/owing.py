@@ -26,7 +26,7 @@ def debts(route: Route, steps: Labels, gave_up: str | None = None) -> list[Debt]
         askers = _askers(route, steps, gave_up)
         return list(_undos(route, steps, [s for s in services[::-1] if s not in askers], verdict))
     if request:
-        return [Debt(route.plan.name, verdict, request)]
+        return [Debt(route.plan.owner, verdict, request)]
     if facts.confirmed.__name__ in steps:
         return _next_steps(route, [s for s in route.stages if s[0].is_after_pivot], steps)[::-1]
     return _before_the_verdict(route, steps)
@@ -57,15 +57,15 @@ def _before_the_verdict(route: Route, steps: Labels) -> list[Debt]:
                 )
                 for leg, done in due
             ]
-            return owed or [Debt(plan.name, plan.facts.cancelled.__name__, closing)]
+            return owed or [Debt(plan.owner, plan.facts.cancelled.__name__, closing)]
     if pivot and (skip := pivot.step.label_of(pivot.step.skipped)) in steps and pivot.is_final:
-        return [Debt(plan.name, plan.facts.cancelled.__name__, skip)]
+        return [Debt(plan.owner, plan.facts.cancelled.__name__, skip)]
     if pivot and plan.facts.cancel_requested and is_cancelling(route, steps):
         request = plan.facts.cancel_requested.__name__
         return [Debt(pivot.step.service, pivot.step.skipped.__name__, request)]
     last = route.deciding[-1].name if route.deciding else plan.opening.__name__
     return _next_steps(route, stages, steps) or [
-        Debt(plan.name, plan.facts.confirmed.__name__, last)
+        Debt(plan.owner, plan.facts.confirmed.__name__, last)
     ]
 
 
@@ -86,7 +86,7 @@ def _once_commanded(route: Route, command: type[Fact] | None, steps: Labels, deb
         return debt
     if (name := command.__name__) in steps:
         return debt._replace(after=name)
-    return Debt(route.plan.name, name, debt.after)
+    return Debt(route.plan.owner, name, debt.after)
 
 
 def _closing(leg: Leg, steps: Labels) -> str | None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from saga_ops.diagnosis.evidence import Addition, Databases, Evidence, gather_evidence
+from saga_ops.diagnosis.evidence import Addition, Databases, Evidence, TraceHooks, gather_evidence
 from saga_ops.diagnosis.explaining import Cause, Surroundings, Waiting, explain
 from saga_ops.diagnosis.vitals import Vitals, take_vitals
 from saga_ops.plans import PlanView, keyed_for, noun_in, views_in
@@ -24,7 +24,7 @@ MAX_EXPLAINED = 2000  # of each plan
 _LATE = f"""
     SELECT order_id, count(*) OVER () AS total FROM (
         SELECT order_id, created_at, {IS_OVERDUE} AS is_overdue FROM {{table}}
-        WHERE deadline_at IS NOT NULL AND NOT ({{awaits_a_signal}}) ORDER BY deadline_at) running
+        WHERE deadline_at IS NOT NULL AND NOT ({{may_wait}}) ORDER BY deadline_at) running
     WHERE created_at <= now() - $1::float8 * interval '1 s' OR is_overdue
     ORDER BY created_at LIMIT {MAX_EXPLAINED}
 """
@@ -98,9 +98,10 @@ async def read_status(
     services = dict(zip(vitals, await asyncio.gather(*map(read, vitals)), strict=True))
     status, overdue = Status(kafka_trouble=kafka_trouble, services=services, noun=noun_in(env)), 0
     for view in views_in(env):
-        query = _LATE.format(table=view.own_table.name, awaits_a_signal=_awaits_a_signal(view.plan))
+        may_wait = f"{_awaits_a_signal(view.plan)} OR {view.hooks('trace', TraceHooks).may_wait}"
+        query = _LATE.format(table=view.own_table.name, may_wait=may_wait)
         try:
-            late = await databases.fetch(view.name, query, late_after_s)
+            late = await databases.fetch(view.owner, query, late_after_s)
         except OutageError:
             status.unread_plans.append(view.name)
             continue

@@ -44,7 +44,7 @@ async def take_vitals(
             async def look(service: str, is_refused: bool) -> None:
                 own = vitals[service]
                 own.lag = await kafka.unread(admin, service, ends)
-                own.replicas = await kafka.replicas(admin, service)
+                own.replicas = len(await kafka.replicas(admin, service))
                 if own.replicas and is_refused and own.lag:
                     # Either another replica is at work, or a dead one has not been noticed yet.
                     await asyncio.sleep(_COMMIT_WAIT_S)

@@ -76,8 +76,8 @@ class Replay:
         return False
 
     async def _write(self, batch: Batch[Any], histories: Mapping[str, History]) -> None:
-        said = {key: histories[key].published_ids() for key in {e.key for e in batch.outbox}}
-        batch.outbox = [e for e in batch.outbox if e.id.encode() not in said[e.key]]
+        said = {key: histories[key].published_ids() for key in {e.saga_id for e in batch.outbox}}
+        batch.outbox = [e for e in batch.outbox if e.id.encode() not in said[e.saga_id]]
         self._report.applied += len(batch.steps)
         self._report.left += len(batch.deferred)
         if self._report.is_dry_run:

@@ -20,6 +20,7 @@ from saga_runtime.app import load_app
 from saga_runtime.engine.continuity import SET_NEEDS_RECOVERY
 from saga_runtime.engine.parking import Parked
 from saga_runtime.engine.tasks import together
+from saga_runtime.envelope import saga_of
 from saga_runtime.errors import UserError
 from saga_runtime.kafka.clients import Kafka, offset_at
 from saga_runtime.kafka.records import Record
@@ -80,7 +81,7 @@ async def recover(env: Environment, names: Sequence[str], options: Options) -> l
         async def recover_one(service: Participant[Any], its: Stretches, report: Report) -> None:
             session = sessions[services.index(service)]
             members = app.members(service.name)
-            report.starts_sagas = any(member.plan.name == service.name for member in members)
+            report.starts_sagas = any(member.plan.owner == service.name for member in members)
             report.stood_at = await session.fetchval("SELECT max(saved_at) FROM topic_positions")
             if not options.is_dry_run:
                 await _prepare(service, session, spool)
@@ -172,7 +173,8 @@ async def _prepare(service: Participant[Any], session: Connection, spool: Spool)
     sent = [
         seq
         for seq, event_id, key in await session.fetch("SELECT seq, id, aggregateid FROM outbox")
-        if event_id.encode() in (each.event_id for each in spool.of_saga(key.encode()))
+        if event_id.encode()
+        in (each.event_id for each in spool.of_saga(saga_of(key, event_id).encode()))
     ]
     await session.execute("DELETE FROM outbox WHERE seq = ANY($1)", sent)
 

@@ -19,7 +19,7 @@ _COLUMNS = "key, partition, offset, type, source, seq, image, timestamp, content
 
 
 class Spooled(NamedTuple):
-    key: bytes
+    key: bytes  # its saga's id, which for a child is longer than the record's own key
     partition: int
     offset: int
     type: bytes | None
@@ -34,7 +34,7 @@ class Spooled(NamedTuple):
         return envelope.header(self.record().headers, envelope.ID)
 
     def record(self) -> Record:
-        return Record(self.offset, self.timestamp, self.key or None, *marshal.loads(self.content))
+        return Record(self.offset, self.timestamp, *marshal.loads(self.content))
 
 
 class Spool:
@@ -89,8 +89,14 @@ class Spool:
             if record.offset < end and headers.get(envelope.DEPLOYMENT) in ours:
                 image = headers.get(envelope.ROW) or None
                 yield (
-                    *(record.key or b"", partition, record.offset),
+                    *(
+                        envelope.saga_in(record.key or b"", record.headers),
+                        partition,
+                        record.offset,
+                    ),
                     *(headers.get(envelope.TYPE), headers.get(envelope.SOURCE)),
                     *(image and int(headers.get(envelope.SEQUENCE) or 0), image, record.timestamp),
-                    marshal.dumps((record.value, list(record.headers), flaw_in(record))),
+                    marshal.dumps(
+                        (record.key, record.value, list(record.headers), flaw_in(record))
+                    ),
                 )

@@ -31,6 +31,7 @@ class Span:
     moments: Sequence[datetime] = ()  # sorted; a long span is read only near these
     deployment: str | None = None  # if known, other deployments' events are left out
     opening: str | None = None  # the type of its first event; with that, one partition is enough
+    key: str | None = None  # its parent's id, for a child
 
     def is_foreign(self, record: Record) -> bool:
         ours = self.deployment
@@ -78,7 +79,7 @@ async def find_records(kafka: Kafka, saga_id: str, span: Span) -> Found:
     found = Found()
     async with kafka.admin() as admin, kafka.consumer() as reader:
         partitions = await kafka.partitions(admin)
-        home = partitions.pop(partition_for(saga_id, len(partitions)))
+        home = partitions.pop(partition_for(span.key or saga_id, len(partitions)))
         await _scan(reader, home, saga_id.encode(), span, found)
         # Partitions may have been added since it was started.
         if not (found.has(span.opening) if span.opening else found.records):
@@ -89,10 +90,10 @@ async def find_records(kafka: Kafka, saga_id: str, span: Span) -> Found:
 
 
 async def _scan(
-    reader: AIOKafkaConsumer, partition: TopicPartition, key: bytes, span: Span, found: Found
+    reader: AIOKafkaConsumer, partition: TopicPartition, saga_id: bytes, span: Span, found: Found
 ) -> None:
+    key = span.key.encode() if span.key else saga_id
     end = (await reader.end_offsets([partition]))[partition]
-
     if span.start:
         position = await offset_at(reader, partition, span.start)
     else:
@@ -107,7 +108,8 @@ async def _scan(
             found.is_blocked = True
             return
         for record in chunk.records:
-            if record.key == key and not span.is_foreign(record):
+            is_its = record.key == key and envelope.saga_in(key, record.headers) == saga_id
+            if is_its and not span.is_foreign(record):
                 found.records.append(Located(partition.partition, *_fields(record)))
                 stop = max(stop, record.offset + RECORDS_PAST_END)
         position = chunk.next_offset

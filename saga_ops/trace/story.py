@@ -21,11 +21,16 @@ from saga_ops.trace.log import RECORDS_PAST_END, Found, Span, find_records
 from saga_runtime.errors import OutageError, UserError
 from saga_runtime.facts import Signed
 from saga_runtime.kafka.clients import Kafka
+from saga_runtime.postgres.paging import children
 from saga_runtime.protocol.history import LoggedStep, logged_steps
 from saga_runtime.settings import Environment
 from saga_runtime.values import is_saga_id, printable
 
 _MAX_READS = 3
+_CHILDREN = """
+    SELECT order_id, count(*) OVER () AS total FROM {table} WHERE {children}
+    ORDER BY created_at DESC, order_id DESC LIMIT 10
+"""
 
 
 class Trace(BaseModel):
@@ -40,6 +45,8 @@ class Trace(BaseModel):
     events: list[TracedEvent] = []
     steps: list[LoggedStep] = Field(default=[], exclude_if=not_)  # under orchestration
     notes: list[str] = []
+    children: list[Trace] = Field(default=[], exclude=True)  # such as an order's refunds
+    is_child: bool = Field(default=False, exclude=True)
     plan: str = Field(exclude=True)
     noun: str = Field(exclude=True)
     version: int | None = Field(default=None, exclude=True)  # only if its plan has several
@@ -55,9 +62,10 @@ class Trace(BaseModel):
     def as_json(self) -> dict[str, Any]:
         first = {"saga_id": self.saga_id, "status": self.status, "saga": self.saga}
         version = {"version": self.version} if self.version else {}
-        return keyed_for(
-            self.noun, {**first, **version, **self.addition.fields, **self.model_dump()}
-        )
+        fields = {**first, **version, **self.addition.fields, **self.model_dump()}
+        for child in self.children:
+            fields.setdefault(f"{child.noun}s", []).append(child.as_json())
+        return fields if self.is_child else keyed_for(self.noun, fields)
 
 
 class NoSuchSagaError(UserError):
@@ -102,13 +110,31 @@ async def tell(
         services = list(dict.fromkeys([*view.tables, *(debt.service for debt in owed)]))
         vitals, kafka_trouble = known or await take_vitals(env, services)
         trace.waiting = explain(evidence, Surroundings(env, vitals, kafka_trouble, unreadable))
+    for child_view, child_id in await _children(env, databases, view, trace):
+        trace.children.append(await tell(env, databases, child_id, known, whole, child_view.name))
     return trace
+
+
+async def _children(
+    env: Environment, databases: Databases, view: PlanView, trace: Trace
+) -> list[tuple[PlanView, str]]:
+    """The latest, oldest first. If its own row could not be read, neither can theirs."""
+    found = []
+    for its in (v for v in views_in(env) if trace.status and v.plan.parent in view.plan.versions):
+        query = _CHILDREN.format(table=its.own_table.name, children=children(its.name))
+        rows = await databases.fetch(its.owner, query, trace.saga_id)
+        found += [(its, row["order_id"]) for row in reversed(rows)]
+        if rows and (older := rows[0]["total"] - len(rows)):
+            example = its.plan.child_id(printable(trace.saga_id), "ID")
+            trace.notes.append(f"{older:,} older {its.noun}s are not shown: trace {example}.")
+    return found
 
 
 async def _likely_plans(
     databases: Databases, views: Sequence[PlanView], saga_id: str
 ) -> Sequence[PlanView]:
     """The one whose services have rows of the saga, or else all."""
+    views = [view for view in views if not view.plan.parent or view.key_for(saga_id) != saga_id]
     if len(views) == 1:
         return views
     found = [v for v in views if (await gather_evidence(databases, v, [saga_id]))[0][0].rows]
@@ -124,14 +150,15 @@ async def _read(
     [evidence], unreadable = await gather_evidence(databases, view, [saga_id])
     notes = list(dict.fromkeys(unreadable.values()))
     trace = Trace(saga_id=saga_id, plan=view.name, noun=view.noun, notes=notes)
+    trace.is_child = bool(view.plan.parent)
     if row := evidence.own_row:
         trace.status, trace.saga = row["status"], row["saga"]
         trace.steps = logged_steps(row["history"] or ())
-    elif view.name not in unreadable:
-        trace.notes.append(f"The {view.name} service has no such {view.noun}.")
+    elif view.owner not in unreadable:
+        trace.notes.append(f"The {view.owner} service has no such {view.noun}.")
     deployment = await _deployment(databases, [s for s in view.tables if s not in unreadable])
     span = replace(_span(evidence, unreadable), deployment=deployment)
-    span = replace(span, opening=view.plan.opening.__name__)
+    span = replace(span, opening=view.plan.opening.__name__, key=view.key_for(saga_id))
     try:
         if whole:
             span = replace(span, end=None, only_recent=False)
@@ -160,7 +187,7 @@ async def _has_moved(databases: Databases, evidence: Evidence) -> bool:
     view, read_at = evidence.view, evidence.own_row["updated_at"]
     changed = f"SELECT FROM {view.own_table.name} WHERE order_id = $1 AND updated_at <> $2"
     with suppress(OutageError):
-        return bool(await databases.fetch(view.name, changed, evidence.saga_id, read_at))
+        return bool(await databases.fetch(view.owner, changed, evidence.saga_id, read_at))
     return False
 
 
@@ -169,7 +196,7 @@ def _span(evidence: Evidence, unreadable: Collection[str]) -> Span:
         # A saga that is stuck has had no event since its rows last changed, or very few.
         changed_at = max(each["updated_at"] for each in evidence.rows.values())
         return Span(row["created_at"], None if evidence.is_running and unreadable else changed_at)
-    return Span(only_recent=evidence.view.name not in unreadable and not evidence.rows)
+    return Span(only_recent=evidence.view.owner not in unreadable and not evidence.rows)
 
 
 async def _follow_footprints(

@@ -44,7 +44,8 @@ def timeline(trace: Trace, with_command: bool = True) -> RenderableType:
     notes = [Text(printable(note), "yellow") for note in trace.notes]
     command = [suggestion(trace.waiting.command)] if trace.waiting and with_command else []
     tables = [table] * bool(trace.events) + [_log_of_steps(trace)] * bool(trace.steps)
-    return Group(title, *tables, *_explanation(trace), *command, *notes)
+    children = (part for child in trace.children for part in ("", timeline(child, with_command)))
+    return Group(title, *tables, *_explanation(trace), *command, *notes, *children)
 
 
 def suggestion(command: str) -> Text:

@@ -78,7 +78,7 @@ class Subject:
         self.timeout_s: float = getattr(opening, "timeout_s", None) or version.timeout_s
         self.signals_s = sum(step.timeout_s or 0 for step in self.course.steps)
         # It is started by a replica with only that version, as before an upgrade.
-        owner = cast(Owner[Any], member_of(_skipping(version, skipped), version.name))
+        owner = cast(Owner[Any], member_of(_skipping(version, skipped), version.owner))
         self.starter = owner.rules
         self.noun = owner.noun
         self.opening_request = owner.start_request(

@@ -86,7 +86,7 @@ class Continuity:
         source, ours = self._database.service.encode(), deployment.encode()
         async for _, chunk in scan(reader, stretches, only_committed=False):
             versions = {
-                record.key.decode(): from_json(image)["version"]
+                envelope.saga_in(record.key, record.headers).decode(): from_json(image)["version"]
                 for record in chunk.records
                 if record.key and (image := envelope.own_image(record.headers, source, ours))
             }

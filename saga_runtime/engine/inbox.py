@@ -44,8 +44,10 @@ class Inbox:
 
     async def deliver(self, items: Sequence[Delivery | Parking]) -> None:
         """Returns when every item has been applied, deferred or parked."""
-        if len(self.writers) == 1:
-            return await self.writers[0].deliver(items)
+        first = self.writers[0]
+        kinds = first.store.rules.rules
+        if all(type(item) is Delivery and type(item.message) in kinds for item in items):
+            return await first.deliver(items)
         shares: defaultdict[Writer[Any], list[Delivery | Parking]] = defaultdict(list)
         for item in items:
             shares[self.writer_for(item.record)].append(item)

@@ -54,7 +54,9 @@ class Tracer:
     def sent(self, envelope: Envelope, committed_at: datetime) -> None:
         """From the commit to the broker's acknowledgement."""
         name, start_ns = f"send {envelope.type}", int(committed_at.timestamp() * 1e9)
-        span = self._start(name, envelope.key, envelope.traceparent, SpanKind.PRODUCER, start_ns)
+        span = self._start(
+            name, envelope.saga_id, envelope.traceparent, SpanKind.PRODUCER, start_ns
+        )
         span.set_attributes({"messaging.system": "kafka", "messaging.message.id": envelope.id})
         span.end()
 

@@ -21,6 +21,7 @@ from saga_runtime.kafka.settings import KafkaSettings
 from saga_runtime.settings import Environment
 
 TIMEOUT_S = 8
+CLIENT_ID = "saga-2"  # tells replicas of this release from those of 0.1.0, which gave none
 _CLOSE_S = 1
 _DENIED = (
     errors.SaslAuthenticationFailed,
@@ -128,10 +129,10 @@ class Kafka:
             raise OutageError("Kafka knows no topics: it has just started, or needs `saga migrate`")
         raise SetupError(f"the topic {self.topic} does not exist: run `saga migrate`")
 
-    async def replicas(self, admin: AIOKafkaAdminClient, service: str) -> int:
-        """The members of its group."""
+    async def replicas(self, admin: AIOKafkaAdminClient, service: str) -> list[str]:
+        """The members of its group, each by its client id."""
         [described] = await admin.describe_consumer_groups([self.group(service)])
-        return len(described.to_object()["groups"][0]["members"])
+        return [each["client_id"] for each in described.to_object()["groups"][0]["members"]]
 
     async def unread(
         self, admin: AIOKafkaAdminClient, service: str, ends: Mapping[TopicPartition, int]
@@ -159,6 +160,7 @@ class Kafka:
     def _options(self) -> dict[str, Any]:
         return self._security.options() | {
             "bootstrap_servers": self._bootstrap,
+            "client_id": CLIENT_ID,
             "request_timeout_ms": TIMEOUT_S * 1000,
             "metadata_max_age_ms": 10_000,  # how soon added partitions are noticed
         }

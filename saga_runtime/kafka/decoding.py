@@ -29,7 +29,7 @@ def decode(record: RawRecord, types: Mapping[str, type[Fact]]) -> Delivery | Par
     except ValidationError as error:
         cause = printable(f"invalid {name}: {list_faults(error)}")
         return Parking(keyed_saga(record), record, cause)
-    if record.key != event.saga_id.encode():
+    if record.key != event.saga_key.encode():
         return Parking(None, record, f"the key of this {name} is not its {_key_of(event)}")
     traceparent = envelope.header(record.headers, envelope.TRACEPARENT)
     if traceparent is None:
@@ -38,7 +38,8 @@ def decode(record: RawRecord, types: Mapping[str, type[Fact]]) -> Delivery | Par
 
 
 def keyed_saga(record: RawRecord) -> str | None:
-    return record.key.decode() if record.key and is_saga_id(record.key) else None
+    saga_id = envelope.saga_in(record.key or b"", record.headers)
+    return saga_id.decode() if is_saga_id(saga_id) else None
 
 
 def _key_of(event: Fact) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass, fields
 from hashlib import sha256
+from operator import attrgetter
 from typing import Any
 
 import asyncpg
@@ -22,6 +23,8 @@ from saga_runtime.rulebook import Rulebook
 MAX_BATCH_BYTES = 4_000_000
 # Each has an index that holds nothing else.
 _SIGNS_OF_RUNNING = [f"{name} IS NOT NULL" for name in ("deadline_at", "call_due_at", "escalation")]
+
+_KEY, _SAGA_OF_CHILD = attrgetter("key"), attrgetter("saga_id")  # the first is far cheaper
 
 Commit = Callable[..., Awaitable[list[asyncpg.Record]]]
 
@@ -232,7 +235,8 @@ class Store[S: State]:
     def _images(self, batch: Batch[S]) -> list[str]:
         """A row's goes with its last event, so one on the topic has all its events before it."""
         images, image_of = [""] * len(batch.outbox), self.rules.image_of
-        for saga_id, last in {event.key: n for n, event in enumerate(batch.outbox)}.items():
+        saga_of = _SAGA_OF_CHILD if self.plan and self.plan.parent else _KEY
+        for saga_id, last in {saga_of(event): n for n, event in enumerate(batch.outbox)}.items():
             if saga_id in batch.changes:
                 image = image_of((row := batch.rows[saga_id]).state)
                 image["version"] = row.version + 1

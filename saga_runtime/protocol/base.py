@@ -133,7 +133,7 @@ class Member[R: PlanRow]:
         """Adds a rule, for those of `kinds` that have none yet."""
         routes, service, finish = self.routes, self.service, self._finish
         version = self.plan.version_for(None)
-        takes_part = version and service in (version.name, *routes.default.legs_of)
+        takes_part = version and service in (version.owner, *routes.default.legs_of)
         implied = routes.default if takes_part else None
 
         def decide(message: object, row: R, available: Available) -> AnyDecision[R]:
@@ -143,7 +143,7 @@ class Member[R: PlanRow]:
                 if not is_running and routes.is_retired(terms) and not _undoes(message, row):
                     return Decision(row)
                 route = routes.of(terms) if terms or isinstance(message, Fact) else routes.default
-                if service not in route.legs_of and service != route.plan.name:
+                if service not in route.legs_of and service != route.plan.owner:
                     return Decision(row)
                 turn = Turn(
                     row if row.terms else replace(row, terms=terms), route, message, available

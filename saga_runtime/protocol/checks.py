@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 _RESERVED_FIELDS = RUNTIME_FIELDS | {
     "step",
     "saga_label",
+    "saga_key",
     "saga_driver",
     "wants_answer",
     "shown",
@@ -144,10 +145,10 @@ def _names(plan: Plan) -> Iterator[str]:
         if service == "console":
             yield "`saga console` has the settings of a service named console: give it another name"
     for step in plan.steps:
-        if step.service == plan.name:
+        if step.service == plan.owner:
             yield (
-                f"{step.name} is in the {plan.name} service, which is the plan's own and only gives"
-                " verdicts: give that step's service another name"
+                f"{step.name} is in the {plan.owner} service, which is the plan's own and only"
+                " gives verdicts: give that step's service another name"
             )
 
 

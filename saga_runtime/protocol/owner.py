@@ -76,6 +76,18 @@ class Owner[R: SagaRow](Coordinating[R]):
         self._on([DeadlinePassed], self._time_out_or_repeat, repeated)
         self._on([Retry], self._repeat, repeated)
 
+    # What a service with a table of its own shape may override.
+
+    def admit(self, turn: Turn[R]) -> None:
+        """Given a new saga's row. It may take counters, or raise `RefusedError`."""
+
+    def decided(self, turn: Turn[R]) -> None:
+        """Called once, when the saga is confirmed or cancelled."""
+
+    def waits_for_people(self, row: R) -> bool:
+        """Whether its last steps may rightly take days, so that their silence is no alarm."""
+        return False
+
     def published(self, row: R) -> list[str]:
         facts = self.plan.facts
         kinds: list[type[Fact] | None] = [self.plan.opening if row.status else None]
@@ -130,6 +142,7 @@ class Owner[R: SagaRow](Coordinating[R]):
         )
         opening = self._stamped(turn, request.opening)
         self.remember(turn, opening)
+        self.admit(turn)
         turn.effects.append(opening)
         turn.deadline_s = self._patience_s(turn, age_s=0)
         if not turn.route.legs:
@@ -157,6 +170,7 @@ class Owner[R: SagaRow](Coordinating[R]):
         still_busy = turn.route.finishing
         awaiting = tuple(service for service in turn.row.awaiting if service in still_busy)
         turn.change(status=Status.CONFIRMED, awaiting=awaiting, repeats=0, escalation=None)
+        self.decided(turn)
         self._announce(turn)
 
     def _cancel_on_request(self, turn: Turn[R], _: Cancel) -> None:
@@ -187,6 +201,7 @@ class Owner[R: SagaRow](Coordinating[R]):
             story, verdict = turn.row.unwinding or why, self.plan.facts.cancelled
             story = story.then(snake_case(verdict.__name__)) if issubclass(verdict, Undo) else story
             turn.change(status=Status.CANCELLED, unwinding=story, repeats=0, escalation=None)
+            self.decided(turn)
             self._announce(turn)
 
     def _abandon(self, turn: Turn[R], request: Setback) -> None:
@@ -252,6 +267,8 @@ class Owner[R: SagaRow](Coordinating[R]):
             silence = f"not closed by {' or '.join(row.awaiting)}"
         if turn.row.repeats > _REPEATS_BEFORE_ESCALATING and not self._may_await_a_signal(turn):
             turn.change(escalation=silence)
+        elif row.escalation and self.waits_for_people(row):  # whoever else was late has closed
+            turn.change(escalation=None)
         turn.deadline_s = self._next_repeat_s(turn)
 
     def _announce(self, turn: Turn[R]) -> None:
@@ -285,7 +302,11 @@ class Owner[R: SagaRow](Coordinating[R]):
 
     def _awaited_signals_s(self, turn: Turn[R]) -> list[float | None]:
         """The time-outs of the signals that a confirmed saga has not had yet."""
-        if not turn.row.terms or turn.row.status is not Status.CONFIRMED or turn.row.unwinding:
+        if turn.row.status is not Status.CONFIRMED or turn.row.unwinding:
+            return []
+        if self.waits_for_people(turn.row):
+            return [None]
+        if not turn.row.terms:
             return []
         signals = (leg for leg in turn.route.legs if leg.step.signal and leg.is_after_pivot)
         return [leg.step.timeout_s for leg in signals if not self.knows(turn.row, leg.name)]

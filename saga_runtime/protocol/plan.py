@@ -51,7 +51,8 @@ class Plan(Performs):
     `examples` are opening facts for `saga verify` and `saga chaos` to run, and may include any
     other fact that needs realistic fields. `earlier` holds the versions whose sagas still run.
     `packages` names the module that has a service's handlers, if they are not beside the plan,
-    and `tools` the package with additions to the commands.
+    and `tools` the package with additions to the commands. With a `parent`, each saga belongs to
+    one of that plan's, as a refund does to an order: see `child_id`.
     """
 
     def __init__(
@@ -65,11 +66,15 @@ class Plan(Performs):
         earlier: Sequence[Plan] = (),
         packages: Mapping[str, str] | None = None,
         tools: str | None = None,
+        parent: Plan | None = None,
         protocol_facts: ProtocolFacts | None = None,
         skipped: type[Signed] | None = None,
         is_implied: bool = False,
     ) -> None:
         self.name = name
+        self.owner: str = parent.owner if parent else name  # the service that gives its verdicts
+        self.parent = parent
+        self.children: list[Plan] = []  # they come with it into any app
         self.opening = opening
         self.stages: tuple[Stage, ...] = tuple(map(_stage, steps))
         if skipped:  # one fact for all of these steps, in place of one for each
@@ -87,6 +92,8 @@ class Plan(Performs):
         self.service_classes: dict[str, type[Any]] = {}
         self._timeout_s = timeout_s
         checks.check_plan(self)
+        if parent:
+            parent.children.append(self)
 
     def __repr__(self) -> str:
         return f"<Plan {self.name}, version {self.version}>"
@@ -112,7 +119,7 @@ class Plan(Performs):
     def services(self) -> list[str]:
         """The plan's own, then each that has a step in any version."""
         named = (step.service for version in self.versions for step in version.steps)
-        return list(dict.fromkeys([self.name, *named]))
+        return list(dict.fromkeys([self.owner, *named]))
 
     @property
     def timeout_s(self) -> float:
@@ -138,7 +145,12 @@ class Plan(Performs):
             driver=driver,
             timeout_s=getattr(opening, "timeout_s", None) or self.timeout_s,
             skipped=tuple(step.name for step in self.steps if step.when and not step.when(opening)),
+            is_child=bool(self.parent),
         )
+
+    def child_id(self, parent_id: str, own_id: str) -> str:
+        """A saga with such an id has its parent's key on the topic. `own_id` has no slash."""
+        return f"{parent_id}/{self.name}/{own_id}"
 
     def version_for(self, terms: Terms | None) -> Plan | None:
         """The one that a saga began under, or None if this code lacks it."""

@@ -38,6 +38,12 @@ class Resolving[R: PartRow](Stepping[R]):
         why = {"unwinding": Unwinding(reason="")} if issubclass(kind, Setback) else {}
         return kind.model_validate_json(to_json(fields | filled | why))
 
+    def give_up(self, turn: Turn[R], why: Unwinding) -> None:
+        """On a confirmed saga. It undoes its own steps, and then asks for the others' to be."""
+        self.remember(turn, self._new(turn, self.plan.facts.abandon_requested, unwinding=why))
+        turn.change(unwinding=why)
+        self.advance(turn)
+
     def _refuse_unknown(self, kind: type[Fact], fields: dict[str, Any]) -> None:
         if unknown := fields.keys() - (kind.model_fields.keys() - RUNTIME_FIELDS):
             raise RefusedError(f"{min(unknown)}: {kind.__name__} has no such field")
@@ -68,9 +74,7 @@ class Resolving[R: PartRow](Stepping[R]):
         why, can_go_back = self._given_up(turn), bool(pivot and pivot.step.undone)
         request = self.plan.facts.abandon_requested
         if phase is Phase.FAILED and can_go_back:
-            self.remember(turn, self._new(turn, request, unwinding=why))
-            turn.change(unwinding=why)
-            self.advance(turn)
+            self.give_up(turn, why)
         elif self._is_overdue(turn):
             self._ask_for_verdict(turn, gives_up=True)
         elif self._is_contradicted(turn) and self._has_done_its_part(turn):

@@ -1,5 +1,6 @@
 """Builds one service of the app, with a table and a writer for each plan that names it."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from saga_runtime.app import load_app
@@ -23,20 +24,22 @@ def build_service(
     env: Environment,
     name: str,
     *,
-    counters: Counters | None = None,
-    provider: Provider[Any] | None = None,
+    counters: Mapping[str, Counters] | None = None,
+    providers: Mapping[str, Provider[Any]] | None = None,
     erasable: Erasable | None = None,
     resolving: type[Resolving] = Resolving,
 ) -> Participant[Any]:
-    """A service with a table of its own shape gives the options, and adds its own routes."""
+    """A service with a table of its own shape gives the options, and adds its own routes.
+
+    `counters` and `providers` are by the name of the plan, and replace the standard ones.
+    """
 
     def lane_of(member: Member[Any]) -> dict[str, Any]:
-        has_own_table = bool(type(member).table)
-        standard = None if isinstance(member, Owner) else SAGA_COUNTERS
+        plan, has_own = member.plan, isinstance(member, Owner) or type(member).table
         return {
-            "plan": member.plan,
-            "counters": counters if has_own_table else standard,
-            "provider": (provider if has_own_table else None) or _handlers_of(member),
+            "plan": plan,
+            "counters": (counters or {}).get(plan.name, None if has_own else SAGA_COUNTERS),
+            "provider": (providers or {}).get(plan.name) or _handlers_of(member),
         }
 
     app = load_app(env)
@@ -48,7 +51,7 @@ def build_service(
         service.add_rules(member.rules, member.table, **lane_of(member))
     erasers = []
     for member in members:
-        own = erasable if erasable and type(member).table else Erasable()
+        own = erasable if erasable and type(member).table and member is first else Erasable()
         erasers.append(Eraser(service.database, member, own))
         if isinstance(member, Part):
             add_signal_route(service, member)

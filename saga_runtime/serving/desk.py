@@ -59,17 +59,17 @@ class Desk[R: SagaRow, View: Mapping[str, Any]]:
         self._parse = TypeAdapter[R](owner.row_type).validate_json
         summary = _summary({*columns, "history"})
         self._find = f"SELECT {summary} FROM {owner.table} WHERE order_id = ANY($1)"
-        self._endings = Endings(service.database, self.find, view)
+        its = f"_{owner.plan.name}" * bool(owner.plan.parent)  # as the service has two desks then
+        self._endings = Endings(service.database, f"saga_ended{its}", self.find, view)
         settings = DeskSettings.read(env)
         self._driver = settings.driver
         self._admission = Admission(service.database, owner.table, settings.max_backlog)
-        self._writer.on_commit += [
-            self._endings.on_commit,
-            self._admission.on_commit,
-            Outcomes(service.metrics, service.name).on_commit,
-        ]
-        service.add_source(self._endings)
-        service.add_source(self._admission)
+        self._writer.on_commit += [self._endings.on_commit, self._admission.on_commit]
+        if not owner.plan.parent:
+            self._writer.on_commit.append(Outcomes(service.metrics, owner).on_commit)
+        for loop in (self._endings, self._admission):
+            loop.pulse.loop += f" of {owner.table}" * bool(its)
+            service.add_source(loop)
 
     async def start(self, saga_id: str, start: Start, request: Request) -> Response:
         traceparent = valid_traceparent(request.headers.get("traceparent"))
@@ -84,7 +84,9 @@ class Desk[R: SagaRow, View: Mapping[str, Any]]:
             if row.fingerprint == ERASED:
                 raise HTTPException(409, f"{noun}_id: it is that of an ended {noun}, now erased")
             if row.fingerprint != start.fingerprint:
-                raise HTTPException(409, f"{noun}_id: a different {noun} already has this id")
+                cure = ", and it has failed: send each new attempt under a new id"
+                detail = f"{noun}_id: a different {noun} already has this id"
+                raise HTTPException(409, detail + cure * (row.status is Status.CANCELLED))
             return self._view(row, False)
 
         shown = await self._endings.after(store(), saga_id, _wait_s(request))
@@ -110,13 +112,17 @@ class Desk[R: SagaRow, View: Mapping[str, Any]]:
         return await self._endings.after(store(), saga_id, _wait_s(request))
 
     async def page(
-        self, status: Status | None, after: str | None, limit: int
+        self, status: Status | None, after: str | None, limit: int, **equal: str
     ) -> tuple[list[View], str | None]:
-        """Newest first, and the `after` of the next page. Facts and steps are left out."""
+        """Newest first, and the `after` of the next page. Facts and steps are left out.
+
+        `equal` has values that columns must have. The table needs an index for those.
+        """
         if after and not await self.find([after]):
             raise HTTPException(422, f"after: no such {self._noun}")
-        sql = newest_first(self._table, _summary(set(self._columns) - {"facts"}))
-        found = await self._views(sql, [status] if status else list(Status), after or "", limit + 1)
+        sql = newest_first(self._table, _summary(set(self._columns) - {"facts"}), equal)
+        statuses = [status] if status else list(Status)
+        found = await self._views(sql, statuses, after or "", limit + 1, *equal.values())
         ids = list(found)
         return [found[each] for each in ids[:limit]], ids[limit - 1] if ids[limit:] else None
 

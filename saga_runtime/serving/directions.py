@@ -28,12 +28,14 @@ def add_directions(service: Participant[Any], plans: Sequence[Plan]) -> None:
     @router.api_route("/sagas/{plan}/{rest:path}", methods=["GET", "POST"], response_model=None)
     async def misdirected(request: Request) -> NoReturn:
         plan = plan_in(request)
-        if any(version.is_implied for version in plan.versions):
+        if any(v.is_implied or plan.owner in v.service_classes for v in plan.versions):
             raise HTTPException(
-                404, f"the {plan.name} service has routes of its own: see its /docs"
+                404, f"the {plan.owner} service has routes of its own: see its /docs"
             )
-        if plan.name != service.name:
-            raise HTTPException(404, f"send this to the {plan.name} service, not to {service.name}")
+        if plan.owner != service.name:
+            raise HTTPException(
+                404, f"send this to the {plan.owner} service, not to {service.name}"
+            )
         detail = "a saga is read with GET; POST goes to its /cancel or its /signals/NAME"
         raise HTTPException(405, detail, {"Allow": "GET"})
 

@@ -12,11 +12,10 @@ from saga_runtime.engine.tasks import together
 from saga_runtime.postgres.database import TIMEOUT_S, Database
 from saga_runtime.protocol.rows import Saga
 
-_CHANNEL = "saga_ended"
-_IDS_A_NOTICE = 14  # ids of up to 512 bytes, in a payload of under 8,000
+_IDS_A_NOTICE = 9  # ids of up to 800 bytes, in a payload of under 8,000
 _RECHECK_S = 5
-_NOTIFY = f"""
-    SELECT set_config('synchronous_commit', 'off', true), count(pg_notify('{_CHANNEL}', notice))
+_NOTIFY = """
+    SELECT set_config('synchronous_commit', 'off', true), count(pg_notify($2, notice))
     FROM unnest($1::text[]) AS notice
 """
 
@@ -30,11 +29,12 @@ class Endings[View: Mapping[str, Any]]:
     def __init__(
         self,
         database: Database,
+        channel: str,
         find: Callable[[Collection[str]], Awaitable[Mapping[str, View]]],
         view: Callable[[Any, bool], View],
     ) -> None:
         self.pulse = Pulse(database.service, "endings", gates_readiness=True)
-        self._database = database
+        self._database, self._channel = database, channel
         self._find, self._view = find, view
         self._replica = secrets.token_hex(8)
         self._waiters: dict[str, list[Waiter]] = {}
@@ -83,13 +83,13 @@ class Endings[View: Mapping[str, Any]]:
     async def _listen(self) -> None:
         async with self._database.session() as listener:
             async with asyncio.timeout(TIMEOUT_S):
-                await listener.add_listener(_CHANNEL, self._hear)
+                await listener.add_listener(self._channel, self._hear)
 
             self._expect_company()
 
             async def recheck() -> NoReturn:
                 while True:
-                    await self._database.fetch(_NOTIFY, [self._replica])
+                    await self._database.fetch(_NOTIFY, [self._replica], self._channel)
                     await self._database.check(listener)
                     self.pulse.beat()
                     # A notice is lost if its sender dies first, or while we are not listening.
@@ -121,7 +121,7 @@ class Endings[View: Mapping[str, Any]]:
                 notices = [
                     "\n".join([self._replica, *ended[i : i + _IDS_A_NOTICE]]) for i in starts
                 ]
-                await self._database.fetch(_NOTIFY, notices)
+                await self._database.fetch(_NOTIFY, notices, self._channel)
             await self._look_up(heard)
 
     async def _look_up(self, saga_ids: Iterable[str]) -> None:

@@ -28,7 +28,7 @@ _FACTS_AT_ONCE = 50  # as each row's may be large
 class Erasable:
     """What a table of its own shape has to erase, beside its facts."""
 
-    column: str | None = None  # it is set to null
+    columns: tuple[str, ...] = ()  # they are set to null
     has_ended: str | None = None  # an SQL condition, if its rows show that their saga is over
 
 
@@ -60,7 +60,7 @@ class Eraser:
         self.plan = member.plan
         self.is_owner = isinstance(member, Owner)
         self._database, self._member, self._table = database, member, member.table
-        self._column = own.column
+        self._columns = own.columns
         self._has_ended = "saga <> 'RUNNING'" if self.is_owner else own.has_ended
 
     async def erase(self, asked: Erasure) -> Erased:
@@ -71,7 +71,7 @@ class Eraser:
                 await self._erase(ended)
                 raise HTTPException(409, f"saga_ids: {running[0]} is still running here")
         elif not self._has_ended:
-            cure = f"ask the {self.plan.name} service, and send its `saga_ids` here"
+            cure = f"ask the {self.plan.owner} service, and send its `saga_ids` here"
             raise HTTPException(422, f"saga_ids: this service cannot tell what has ended: {cure}")
         elif saga_id := asked.saga_id or asked.order_id:
             noun = "saga" if asked.saga_id else "order"
@@ -100,15 +100,16 @@ class Eraser:
         """A new version keeps a replica from writing back what it has cached."""
         erased = set[str]()
         update = f"UPDATE {self._table} SET version = version + 1,"
-        if column := self._column:
+        if columns := self._columns:
             rows = await self._database.fetch(
-                f"{update} {column} = NULL"
-                f" WHERE order_id = ANY($1) AND {column} IS NOT NULL RETURNING order_id",
+                f"{update} {', '.join(f'{name} = NULL' for name in columns)}"
+                f" WHERE order_id = ANY($1) AND num_nonnulls({', '.join(columns)}) > 0"
+                " RETURNING order_id",
                 saga_ids,
             )
             erased |= {row[0] for row in rows}
         # With the digest of the request, a short secret could still be found by guessing.
-        digest = f"fingerprint = '{ERASED}'," if self.is_owner and not self._column else ""
+        digest = f"fingerprint = '{ERASED}'," if self.is_owner and not self._columns else ""
         with_facts = await self._ended(saga_ids, "facts IS NOT NULL")
         for start in range(0, len(with_facts), _FACTS_AT_ONCE):
             if changes := await self._changes(with_facts[start : start + _FACTS_AT_ONCE]):
@@ -140,7 +141,9 @@ def erasure_routes(erasers: Sequence[Eraser]) -> APIRouter:
     async def erase_secrets(request: Request) -> Erased:
         """By id, or by age a page at a time: pass `next` as `after` until it is null."""
         asked = await read_body(request, Erasure)
-        fitting = [each for each in erasers if asked.plan in (None, each.plan.name)]
+        fitting = [each for each in erasers if asked.plan == each.plan.name]
+        if not asked.plan:
+            fitting = [each for each in erasers if not each.plan.parent]
         if len(fitting) > 1 and asked.saga_ids is None:
             fitting = [each for each in fitting if each.is_owner]
         if len(fitting) != 1:

@@ -20,7 +20,7 @@ def migrations_of(app: App, service: str) -> Migrations:
     for plan in (plan for plan in app.plans if service in plan.services):
         outline, package = app.outline(plan, service), app.package_of(plan, service)
         has_own_table = bool(type(outline).table)
-        if not has_own_table and service == plan.name:
+        if not has_own_table and service == plan.owner:
             made[f"{service}/{outline.table}"] = tables.SAGAS.format(table=outline.table)
         elif not has_own_table:
             made[f"{service}/saga_counters"] = tables.COUNTERS

@@ -10,6 +10,7 @@ from fastapi.security import HTTPBearer
 from pydantic import SecretStr, ValidationInfo, field_validator
 
 from saga_runtime.settings import Settings
+from saga_runtime.web.queries import refuse_unknown_parameters
 
 
 class Tokens(Settings):
@@ -61,14 +62,15 @@ class Guard(HTTPBearer):
     async def __call__(self, request: HTTPConnection) -> None:
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
         given = token.strip().encode() if scheme.lower() == "bearer" else b""
-        if is_among(given, self._admin):
-            return
-        if not is_among(given, self._api):
-            raise HTTPException(
-                401, "a valid bearer token is needed", {"WWW-Authenticate": "Bearer"}
-            )
-        if self._admin_only:
-            raise HTTPException(403, "this needs the admin token")
+        if not is_among(given, self._admin):
+            if not is_among(given, self._api):
+                raise HTTPException(
+                    401, "a valid bearer token is needed", {"WWW-Authenticate": "Bearer"}
+                )
+            if self._admin_only:
+                raise HTTPException(403, "this needs the admin token")
+        if request.scope["query_string"]:
+            refuse_unknown_parameters(request)
 
 
 def is_among(given: bytes, secrets: Iterable[bytes]) -> bool:

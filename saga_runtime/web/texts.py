@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from saga_runtime.values import PRINTABLE, SagaId
+from saga_runtime.values import PRINTABLE, ClientId
 
 
 def not_blank(text: str) -> str:
@@ -19,6 +19,6 @@ def _addressable(saga_id: str) -> str:
     return saga_id
 
 
-NewSagaId = Annotated[SagaId, AfterValidator(not_blank), AfterValidator(_addressable)]
+NewSagaId = Annotated[ClientId, AfterValidator(not_blank), AfterValidator(_addressable)]
 OptionalText = Annotated[str, Field(pattern=PRINTABLE, max_length=255)]
 RequiredText = Annotated[OptionalText, Field(min_length=1), AfterValidator(not_blank)]

@@ -1,0 +1,1 @@
+"""The refund plan's own additions to the commands."""
