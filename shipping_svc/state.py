@@ -90,4 +90,4 @@ class CalledOff:
     """An operator's request to give up on an order that waits at the warehouse."""
 
 
-CALLED_OFF = "called off by an operator before it was dispatched"
+CALLED_OFF = "abandoned: called off before it was dispatched"

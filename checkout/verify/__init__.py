@@ -7,6 +7,7 @@ from checkout import SERVICES
 from checkout.testing import an_order
 from checkout.verify.contest import contest
 from events import Address, OrderApproved, OrderCreated, ShipmentDispatched
+from events.values import NO_ADDRESS
 from order_svc.state import Order, Saga, Status
 from payment_svc.calls import Capture
 from payment_svc.state import Payment
@@ -19,7 +20,7 @@ from saga_runtime.facts import RUNTIME_FIELDS
 from saga_runtime.resolutions import MarkDone, Retry
 from saga_runtime.rulebook import Rulebook
 from shipping_svc.calls import Book, BuyLabel
-from shipping_svc.state import Shipment
+from shipping_svc.state import CalledOff, Packed, Shipment
 
 _CORRECTED = Address(
     name="Other", line1="2 Other Road", city="Otherby", postal_code="11111", country="US"
@@ -32,20 +33,33 @@ _LARGE = {
         {"sku": "SKU-77", "quantity": 2, "unit_price_minor": 700},
         {"sku": "SKU-78", "quantity": 5, "unit_price_minor": 310},
         {"sku": "SKU-77", "quantity": 1, "unit_price_minor": 650},
+        {"sku": "SKU-78", "quantity": 4, "unit_price_minor": 100, "kind": "digital"},
+        {"sku": "WRAPPING", "quantity": 1, "unit_price_minor": 200, "kind": "fee"},
     ],
+    "discount_minor": 600,
     "amount_minor": 3600,
     "currency": "EUR",
     "payment_method": "pm_card_mastercard",
+    "payment_customer": "cus_1",
+    "off_session": True,
     "timeout_s": 900,
 }
+_DIGITAL = {
+    "items": [{"sku": "E-BOOK", "quantity": 1, "unit_price_minor": 7000, "kind": "digital"}],
+    "ship_to": NO_ADDRESS.model_dump(),
+}
+_WAREHOUSE = {"fulfilment": "warehouse"}
 
 
 class Checks(hooks.Checks):
     contested = "two that compete for the last units"
+    abandoning_requests = (CalledOff(),)
 
     def __init__(self, opening: OrderCreated) -> None:
         self._order = opening
-        self._cart = units((line.sku, line.quantity) for line in opening.items)
+        self._goods = tuple(line for line in opening.items if line.kind == "goods")
+        self._cart = units((line.sku, line.quantity) for line in self._goods)
+        self.awaited_requests = [Packed()] * (opening.fulfilment == "warehouse")
 
     @classmethod
     def openings(cls, plan: Plan, guests: Sequence[Rulebook[Any]]) -> list[Fact]:
@@ -56,11 +70,12 @@ class Checks(hooks.Checks):
             if any(OrderApproved in rule.effects for rule in book.rules.values())
         ]
         variants = [_LARGE, {}, *(fields for book in guests for fields in book.sample_orders)]
+        variants += [_WAREHOUSE, _DIGITAL]
         orders = [an_order("A", **{"approvers": approvers, **fields}) for fields in variants]
         return [*orders, *(each for each in plan.examples if isinstance(each, OrderCreated))]
 
     def contest(self, fresh: Sequence[Part], moves: Iterable[Move]) -> int:
-        return contest(_of("inventory", fresh), moves, dict(self._cart))
+        return contest(_of("inventory", fresh), moves, dict(self._cart)) if self._cart else 0
 
     def corrections(self, book: Rulebook[Any]) -> Sequence[object]:
         return (_READDRESS, _BY_HAND) if book.state is Shipment else ()
@@ -73,6 +88,8 @@ class Checks(hooks.Checks):
         # A provider's adapter reads the state at each try, so it must be right at any time.
         if part.row.call and (flaw := self._check_call(part)):
             return f"{service} calls {type(part.row.call).__name__} {flaw}"
+        if flaw := self._check_warehouse(move):
+            return flaw
         if service in SERVICES:
             for event in move.published:
                 if flaw := self._check_event(event, part):
@@ -98,7 +115,7 @@ class Checks(hooks.Checks):
         elif not order.is_abandoned:
             if Capture not in payment.ledger.standing:
                 return "the order is confirmed, but not paid for"
-            if not (inventory.ledger.held or inventory.ledger.used):
+            if self._cart and not (inventory.ledger.held or inventory.ledger.used):
                 return "the order is confirmed, but its stock is neither held nor sold"
         if order.saga is Saga.COMPLETED and (
             BuyLabel not in shipping.ledger.standing or inventory.ledger.used != self._cart
@@ -106,14 +123,27 @@ class Checks(hooks.Checks):
             return "the saga is COMPLETED, but it is not dispatched or its stock is not sold"
         return None
 
+    def _check_warehouse(self, move: Move) -> str | None:
+        before, call = move.before, move.turn and move.turn.called
+        is_first_label = isinstance(call, BuyLabel) and not before.ledger.owed
+        if is_first_label and self.awaited_requests and not isinstance(move.message, Packed):
+            return "a label is bought before the warehouse has packed the order"
+        is_waiting = self.awaited_requests and not (BuyLabel in before.tried or before.ledger.owed)
+        if isinstance(move.message, CalledOff) and not (move.is_idle or is_waiting):
+            return "an order is called off, though it does not wait at the warehouse"
+        return None
+
     def _check_call(self, part: Part) -> str | None:
         state = part.row.state
         if isinstance(state, Payment):
-            return self._differs(state, "amount_minor", "currency", "payment_method")
+            if state.off_session != bool(self._order.off_session):
+                return "without saying whether the customer is away"
+            card = "payment_method", "payment_customer"
+            return self._differs(state, "amount_minor", "currency", *card)
         if not isinstance(state, Shipment):
             return None
-        if isinstance(part.row.call, Book) and not part.ledger.held:
-            return "without taking one of the day's slots"
+        if isinstance(part.row.call, Book) and bool(part.ledger.held) != bool(self._goods):
+            return "without taking one of the day's slots" if self._goods else "and takes a slot"
         is_corrected = _READDRESS in part.ledger.corrections
         address = _CORRECTED if is_corrected else self._order.ship_to
         which = "the corrected address" if is_corrected else "the order's address"
@@ -121,7 +151,7 @@ class Checks(hooks.Checks):
             return f"without {which}"
         if isinstance(part.row.call, BuyLabel) and part.ledger.done.get(Book) != address:
             return f"with no booking for {which}"
-        return self._differs(state, "items")
+        return None if state.items == self._goods else f"with items {state.items!r}, not its goods"
 
     def _check_event(self, event: object, part: Part) -> str | None:
         if isinstance(event, OrderCreated):

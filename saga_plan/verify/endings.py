@@ -67,7 +67,9 @@ class Endings:
         moves = self._parts.own_moves(part)
         if part.row.call:
             return moves[0], None
-        signals = (m for m in moves if isinstance(m.message, Signal) and m.fault is Fault.NONE)
+        awaited = self._parts.subject.checks.awaited_requests
+        posted = (m for m in moves if isinstance(m.message, Signal) or m.message in awaited)
+        signals = (m for m in posted if m.fault is Fault.NONE)
         # A coordinator must heal any loss before its time-out, but nobody commands a guest.
         deadlines = (m for m in moves if isinstance(m.message, DeadlinePassed))
         has_guests = self._parts.subject.cast.guests

@@ -22,6 +22,10 @@ class Checks:
     """
 
     contested = "two that compete"  # what the report calls the sagas of `contest`
+    # Messages from a service's own routes, which may come at any time. A confirmed saga waits for
+    # each of the first for as long as it takes, and any of the second abandons it.
+    awaited_requests: Sequence[object] = ()
+    abandoning_requests: Sequence[object] = ()
 
     def __init__(self, opening: Any) -> None:
         self.opening = opening

@@ -61,6 +61,7 @@ class Parts:
 
     def moves(self, part: Part, message: object) -> list[Move]:
         """If the rule reads counters: with plenty, with just enough, and with each one short."""
+        first = None
         try:
             moves = [first := self._move(part, message, None)]
             changes = first.turn.counters if first.turn else {}
@@ -73,6 +74,8 @@ class Parts:
         except RefusedError as error:
             if isinstance(message, Resolution):  # the operator is told why, and nothing changes
                 return [Move(part, part, message, {}, Fault.OTHER, _no_turn(part), is_idle=True)]
+            if message is self.subject.opening_request and first:  # for want of a counter
+                return [first]
             return [Move(part, part, message, {}, error=describe(error))]
         except Exception as error:
             return [Move(part, part, message, {}, error=describe(error))]
@@ -108,6 +111,8 @@ class Parts:
         book, subject = part.book, self.subject
         messages: list[object] = [*map(Answer, part.row.call.outcomes)] if part.row.call else []
         messages += self._signals[book]
+        requests = *subject.checks.awaited_requests, *subject.checks.abandoning_requests
+        messages += (each for each in requests if type(each) in book.rules)
         if part.deadline_s is not None:
             is_undecided = book is subject.books[0] and not self._is_decided(part)
             if is_undecided and subject.is_orchestrated:
@@ -188,6 +193,7 @@ class Parts:
             return Fault.OTHER if move.is_mishap else Fault.REFUSAL
         # For a guest, waiting for a timer or for a person may be the normal course.
         is_normal = move.before.is_guest or isinstance(message, Fact)
+        is_normal = is_normal or message in self.subject.checks.awaited_requests
         return Fault.NONE if is_normal else Fault.OTHER
 
     def _one_of_its_kind(self, part: Part) -> Part:

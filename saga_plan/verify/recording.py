@@ -77,7 +77,7 @@ def _message_after(subject: Subject, move: Move) -> Deeds:
     step = subject.course.by_fact.get(deeds.owed) if deeds.owed else None
     if isinstance(message, Retry) and step and step.signal:
         return deeds._replace(owed=None)
-    if isinstance(message, Abandon) and step:
+    if (isinstance(message, Abandon) and step) or message in subject.checks.abandoning_requests:
         return deeds.because(Cause.ABANDONED)._replace(owed=None)
     asks = any(isinstance(fact, VerdictRequest) for fact in move.published)
     if isinstance(message, Resolution) and asks:

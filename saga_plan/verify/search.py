@@ -201,6 +201,8 @@ class Search:
         owner, saga = state[0][0], state[0][0].row.state
         if saga.status is not Status.CONFIRMED or saga.unwinding:
             return 0
+        if self._parts.subject.checks.awaited_requests:
+            return float("inf")
         steps = (s for s in self._parts.subject.course.after_pivot if s.fact not in owner.heard_of)
         return sum(step.timeout_s or float("inf") for step in steps if step.signal)
 
