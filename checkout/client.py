@@ -20,6 +20,18 @@ class CheckoutClient(Client):
     async def cancel(self, order_id: str) -> Json:
         return dict(await self.call("order", "POST", f"/orders/{escape(order_id)}/cancel"))
 
+    async def refund(self, order_id: str, body: Json, wait_s: float = 0) -> Json:
+        path = f"/orders/{escape(order_id)}/refunds"
+        return dict(await self.call("order", "POST", path, body, wait_s=wait_s, admin=True))
+
+    async def dispatch(self, order_id: str) -> Json:
+        path = f"/shipments/{escape(order_id)}/dispatch"
+        return dict(await self.call("shipping", "POST", path, admin=True))
+
+    async def call_off(self, order_id: str) -> Json:
+        path = f"/shipments/{escape(order_id)}/cancel"
+        return dict(await self.call("shipping", "POST", path, admin=True))
+
     async def stock(self, sku: str) -> Json:
         return dict(await self.call("inventory", "GET", f"/stock/{escape(sku)}"))
 

@@ -1,5 +1,7 @@
 """Holds the system's own records against the clients' and the providers'."""
 
+from collections.abc import Mapping
+
 from checkout.chaos.shoppers import Receipt, Shoppers
 from checkout.client import CheckoutClient
 from saga_cli.standin import Account, StandIn
@@ -21,7 +23,8 @@ async def check_books(
             receipt.should_complete = False  # that has used its card up
         report.record(order_id, _against_client(order, receipt))
         if order and order["saga"] != "RUNNING":
-            report.record(order_id, against_providers(order, providers))
+            refunds, has_goods = shoppers.staff.refunds.get(order_id), not receipt or receipt.has_goods
+            report.record(order_id, against_providers(order, providers, refunds, has_goods))
     for order_id, detail in shoppers.contradictions:
         report.record(order_id, iter([("verdict_changed", detail)]))
     if report.stock["supplied"] != supplied:
@@ -51,7 +54,8 @@ def _timed_out(order: Json) -> bool:
     return str(order["reason"]).startswith("timed out")
 
 
-def against_providers(order: Json, providers: StandIn) -> Findings:
+def against_providers(order: Json, providers: StandIn, refunds: Mapping[str, int] | None = None, has_goods: bool = True) -> Findings:
+    """`refunds` are those that were accepted, by id. Each must have been paid once."""
     order_id, stripe = order["order_id"], providers.stripe
     account = providers.ledger.get(order_id, Account())
     for intent in stripe.intents(order_id):
@@ -59,12 +63,15 @@ def against_providers(order: Json, providers: StandIn) -> Findings:
             yield "leaked_hold", f"{intent['id']} is {intent['status']} for a {order['saga']} saga"
     is_completed = order["saga"] == "COMPLETED"
     holds = account.authorizations[stripe.abandoned_too_late(order_id) :]
-    amounts = (holds, account.captures, account.refunds)
-    if len(account.labels) > 1 or any(len(entries) > 1 for entries in amounts):
+    asked = {refund_id: [amount] for refund_id, amount in (refunds or {}).items()}
+    in_full = account.refunds[sum(map(len, account.refunds_by_id.values())) :]
+    if any(len(entries) > 1 for entries in (holds, account.captures, in_full, account.labels)):
         yield "doubled", f"the providers' ledger has {account}"
-    elif account.kept != order["amount_minor"] * is_completed:
+    elif account.refunds_by_id != asked:
+        yield "wrong_refunds", f"the gateway paid {account.refunds_by_id}, for refunds of {asked}"
+    elif account.kept != order["amount_minor"] * is_completed - sum((refunds or {}).values()):
         yield "wrong_amount", f"the gateway kept {account.kept} for a {order['saga']} saga"
-    elif len(account.labels) != is_completed:
+    elif len(account.labels) != (is_completed and has_goods):
         yield "wrong_labels", f"{len(account.labels)} labels were bought for a {order['saga']} saga"
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import copy
 import json
+from contextlib import suppress
 
 import pytest
 from aiokafka.admin import RecordsToDelete
@@ -10,22 +11,42 @@ from aiokafka.admin import RecordsToDelete
 from checkout import SERVICES
 from saga_cli.standin import StandIn
 from saga_lab.stack import ProcessError
+from saga_ops.client import Problem
 from tests.faults.saga_paths import held_back, on_the_stand_in
 from tests.providers.checkout import VOIDED
 from tests.recovery.restoring import at_rest, backed_up, contents, recovered
-from tests.support.orders import body
+from tests.support.orders import body, line
 from tests.support.system import deployed, until
 from tests.support.traffic import run_patched
 
 slow = pytest.mark.slow
 KINDS = [{}, {}, {"country": "AQ"}, {"payment_method": "pm_card_declined"}, {}]
 KINDS += [{"payment_method": "pm_capture_fails"}, {"timeout_s": 0.2}]
+KINDS += [{"items": [line("e-book") | {"kind": "digital"}], "ship_to": None, "customer_id": "c"}]
+KINDS += [{"fulfilment": "warehouse", "metadata": {"gift": "yes"}, "email": "a@example.com"}]
+OWN_TABLES = {"inventory": "stock", "order": "refund_claims"}
 
 
 async def place_all(system, orders):
     for first in range(0, len(orders), 10):
         await asyncio.gather(*map(system.client.place, orders[first : first + 10]))
         await asyncio.sleep(0.2)
+
+
+async def see_to(system, orders):
+    """As the staff would. They dispatch, call off and refund."""
+
+    async def see_to_one(number, order):
+        order_id, client = order["order_id"], system.client
+        with suppress(Problem):  # it has failed
+            if "fulfilment" in order:
+                await (client.call_off if number % 4 == 0 else client.dispatch)(order_id)
+            await client.order(order_id, 30)
+            restock = [{"sku": order["items"][0]["sku"], "quantity": 1}] * (number % 2 == 0)
+            asked = {"refund_id": "1", "amount_minor": 100, "restock": restock}
+            await client.refund(order_id, asked, 30)
+
+    await asyncio.gather(*(see_to_one(*each) for each in enumerate(orders)))
 
 
 @pytest.mark.parametrize(
@@ -56,26 +77,27 @@ async def test_everything_is_as_it_was(infra, tmp_path, partitions, driver, choi
         backups = await backed_up(infra, system, tmp_path, SERVICES)
         late.resume()
         await placing
+        await see_to(system, orders)
         await at_rest(system)
         await asyncio.gather(services.stop(), late.stop(), prompt.stop())
-        before, ledger = await contents(system, inventory="stock"), copy.deepcopy(providers.ledger)
+        before, ledger = await contents(system, **OWN_TABLES), copy.deepcopy(providers.ledger)
         assert len(ledger) > 30
 
         for restored in choices:
             await asyncio.gather(*(backups[service].restore() for service in restored))
-            assert (stale := await contents(system, inventory="stock")) != before
+            assert (stale := await contents(system, **OWN_TABLES)) != before
             with pytest.raises(ProcessError, match=r"gone back in time.*run `saga recover \w+`"):
                 await services.start()
             assert "would be recovered" in await recovered(system, *restored, "--dry-run")
-            assert await contents(system, inventory="stock") == stale
+            assert await contents(system, **OWN_TABLES) == stale
             assert "Look at these" not in await recovered(system, *restored)
-            assert await contents(system, inventory="stock") == before
+            assert await contents(system, **OWN_TABLES) == before
 
         await system.run_all()
         again = await asyncio.gather(*map(system.client.place, orders))
         assert "RUNNING" not in {order["saga"] for order in again}
         await at_rest(system)
-        assert (await contents(system, inventory="stock"), providers.ledger) == (before, ledger)
+        assert (await contents(system, **OWN_TABLES), providers.ledger) == (before, ledger)
         assert (await system.client.place(body(plenty), 30))["saga"] == "COMPLETED"
 
 

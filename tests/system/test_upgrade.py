@@ -3,11 +3,14 @@
 import asyncio
 import json
 
+import pytest
+
 from checkout import SERVICES
 from checkout.client import CheckoutClient
 from saga_cli.standin import StandIn
 from saga_cli.standin.faults import Fault
 from saga_lab.stack import Fleet
+from saga_runtime.errors import OutageError
 from tests.providers.checkout import PRICE, Checkout, happens
 from tests.support.orders import body
 from tests.support.released import Release
@@ -55,6 +58,8 @@ async def upgrade(checkout, release):
     statuses = [await system.status("payment", name) for name in HALF_CHARGED]
     assert statuses == ["AUTHORIZING", "AUTHORIZING", "CAPTURING"]
     ended = [await system.client.order(name) for name in ("completed", "declined")]
+    first_body = orders["completed"] | {"order_id": "refunded", "email": "a@b.test", "tax_minor": 0}
+    await system.client.place(first_body, 30)
 
     async with load(system, sku) as placed:
         await migrate_without_the_provider_settings(system)
@@ -62,6 +67,13 @@ async def upgrade(checkout, release):
         await applies_events(system, new)  # which the old relays have sent
         await old_relays.stop()
         await applies_events(system, old)  # which the new relays have sent
+        async with CheckoutClient(new.env, retry_s=0) as client:
+            for new_kind in (
+                client.place(body(sku, fulfilment="warehouse")),
+                client.refund("refunded", {"refund_id": "early"}),
+            ):
+                with pytest.raises(OutageError, match=r"needs every replica of .* to be upgraded"):
+                    await new_kind
     await old.stop()
     for cue in lost:
         cue.release()
@@ -76,8 +88,23 @@ async def upgrade(checkout, release):
             assert retried.code == 0, retried.err
         placed += await place(system, sku, 20)
         await system.settled(timeout_s=120)
-        assert [await client.order(name) for name in ("completed", "declined")] == ended
-        await judge(Checkout(system, providers), sku, {*names, *placed} - {"declined"})
+        for was in ended:
+            assert (await client.order(was["order_id"])).items() >= was.items()
+        await judge(Checkout(system, providers), sku, {*names, *placed, "refunded"} - {"declined"})
+        await is_read_sent_again_and_refunded(Checkout(system, providers), first_body, sku)
+
+
+async def is_read_sent_again_and_refunded(checkout, first_body, sku):
+    client = checkout.system.client
+    assert (await client.place(first_body))["saga"] == "COMPLETED"
+    page = await client.order("refunded")
+    assert (page["items"][0]["sku"], page["ship_to"]["country"]) == (sku, "US")
+    assert {page[name] for name in ("email", "tax_minor", "fulfilment", "tracking_code")} == {None}
+    asked = {"refund_id": "1", "amount_minor": 100, "restock": [{"sku": sku, "quantity": 1}]}
+    assert (await client.refund("refunded", asked, 30))["saga"] == "COMPLETED"
+    assert checkout.providers.ledger["refunded"].refunds == [100]
+    audit = await checkout.system.saga("audit", "--provider")
+    assert audit.code == 0, audit.out
 
 
 async def migrate_without_the_provider_settings(system):
