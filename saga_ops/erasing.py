@@ -37,7 +37,8 @@ class Erasure:
         problems = []
         for view in self._holders:
             try:
-                await self._erase_page(view, {f"{view.noun}_id": saga_id})
+                key = "saga_id" if view.plan.parent else f"{view.noun}_id"
+                await self._erase_page(view, {key: saga_id})
             except Problem as problem:
                 if problem.status not in (404, 409):
                     raise
@@ -72,4 +73,4 @@ class Erasure:
 
 
 def _has_secrets(view: PlanView) -> bool:
-    return any(map(secret_paths, view.plan.event_types()))
+    return any(map(secret_paths, view.plan.fact_types()))
