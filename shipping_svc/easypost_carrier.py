@@ -103,4 +103,6 @@ def _service_of(rate: dict[str, Any]) -> str:
 
 
 def _label_of(answer: dict[str, Any]) -> LabelBought | None:
-    return LabelBought(answer["tracking_code"] or "") if answer.get("postage_label") else None
+    if not (label := answer.get("postage_label")):
+        return None
+    return LabelBought(answer["tracking_code"] or "", label.get("label_url"))

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from decimal import Decimal
 
+import pycountry
 from iso4217 import Currency
 
 from events import Address, Line
@@ -104,13 +105,19 @@ class Packer:
             "name": address.name,
             "street1": address.line1,
             "street2": address.line2,
-            "city": address.city,
+            "city": _city_of(address),
             "state": address.state,
-            "zip": address.postal_code,
+            "zip": address.postal_code.strip() or None,
             "country": address.country,
             # Several carriers rate without one, and then refuse the label.
             "phone": address.phone or self._sender.phone,
         }
+
+
+def _city_of(address: Address | Sender) -> str:
+    """Carriers want one even where addresses have none: "Singapore", or an emirate's name."""
+    country = getattr(pycountry.countries.get(alpha_2=address.country), "name", address.country)
+    return address.city.strip() or (address.state or "").strip() or country
 
 
 def _ounces(grams: int) -> float:

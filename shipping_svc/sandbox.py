@@ -27,4 +27,5 @@ class SandboxCarrier(Sandbox):
         await self._travel()
         if shipment.ship_to and shipment.ship_to.postal_code == "UNDELIVERABLE":
             return LabelRefused("the address is undeliverable")
-        return LabelBought(f"SBX{self._id_for(request).upper()}")
+        code = f"SBX{self._id_for(request).upper()}"
+        return LabelBought(code, f"https://sandbox.invalid/labels/{code}.png")

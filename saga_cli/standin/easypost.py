@@ -63,6 +63,8 @@ class EasyPost:
         _require(sent, "to_address", "from_address", "parcel")
         to, sender, customs = sent["to_address"], sent["from_address"], sent.get("customs_info")
         _require(to, *_ADDRESS)
+        if to["country"] == "US":
+            _require(to, "zip")
         _require(sender, *_ADDRESS, "zip", "phone")
         _require(sent["parcel"], "length", "width", "height", "weight")
         if customs:
@@ -127,9 +129,17 @@ class EasyPost:
             raise _error(422, shipment["_flaw"] or "SHIPMENT.POSTAGE.FAILURE")
         self.last_bought = shipment["selected_rate"] = rate
         shipment["tracking_code"] = f"94{secrets.randbelow(10**20):020d}"
-        shipment["postage_label"] = {"id": f"pl_{secrets.token_hex(16)}", "object": "PostageLabel"}
+        shipment["postage_label"] = {
+            "id": f"pl_{secrets.token_hex(16)}",
+            "object": "PostageLabel",
+            "label_url": label_url(shipment["tracking_code"]),
+        }
         self._ledger[shipment["reference"]].labels.append(shipment["tracking_code"])
         return shipment
+
+
+def label_url(tracking_code: str) -> str:
+    return f"https://easypost.invalid/postage_label/{tracking_code}.png"
 
 
 def _rate(service: str, account: int, price: str) -> Json:

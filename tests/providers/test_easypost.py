@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from saga_cli.standin import Fault
-from saga_cli.standin.easypost import UNDELIVERABLE_STREET
+from saga_cli.standin.easypost import UNDELIVERABLE_STREET, label_url
 from saga_runtime.decision import Call, CallContext
 from saga_runtime.errors import OutageError
 from shipping_svc.calls import BookingRefused, LabelBought, LabelRefused
@@ -30,7 +30,7 @@ async def booked(carrier, parcel=None):
 
 def only_label(providers):
     [code] = providers.ledger["O-1"].labels
-    return LabelBought(code)
+    return LabelBought(code, label_url(code))
 
 
 @pytest.mark.parametrize(
@@ -235,3 +235,18 @@ async def test_the_stand_in_gives_no_label_without_a_required_part(
         result = await once(carrier.buy_label, replace(parcel, reference=result.reference))
     assert "REQUIRED" in result.reason
     assert not providers.ledger["O-1"].labels
+
+
+@pytest.mark.parametrize(
+    ("address", "city", "zip_code"),
+    [
+        ({"country": "SG", "city": "", "postal_code": "018956"}, "Singapore", "018956"),
+        ({"country": "AE", "city": "", "state": "Dubai", "postal_code": ""}, "Dubai", None),
+        ({"country": "HK", "city": "Kowloon", "postal_code": ""}, "Kowloon", None),
+    ],
+)
+async def test_an_address_needs_no_city_or_postal_code(providers, carrier, address, city, zip_code):
+    parcel = await booked(carrier, shipment(**address))
+    assert await once(carrier.buy_label, parcel) == only_label(providers)
+    sent = providers.easypost.last_booked["to_address"]
+    assert (sent["city"], sent["zip"]) == (city, zip_code)
