@@ -46,6 +46,7 @@ _CUSTOMER_POLL_CAP_S = 10
 _UNAUTHORIZED = frozenset({"requires_payment_method", "requires_confirmation", "requires_action"})
 # Stored on the intent, so that any replica can tell why it was cancelled.
 _ABANDONED = "abandoned"
+_NEEDS_AUTHENTICATION = "authentication_required"
 
 
 class _Action(NamedTuple):
@@ -58,6 +59,8 @@ class _Action(NamedTuple):
 
 # Stripe lets an intent be confirmed again, as after a decline, so this has no second key.
 _CONFIRM = _Action("confirm", "confirm", {"use_stripe_sdk": True}, {"requires_confirmation"}, 1)
+# Stripe takes `off_session` only with a confirmation.
+_CONFIRM_OFF_SESSION = _CONFIRM._replace(params={"off_session": True})
 _CAPTURE = _Action("capture", "capture", {}, {"requires_capture"})
 _CANCEL = _Action("cancel", "cancel", {}, {*_UNAUTHORIZED, "requires_capture"})
 _ABANDON = _Action(
@@ -137,12 +140,14 @@ class StripeGateway:
             "automatic_payment_methods": {"enabled": True, "allow_redirects": "never"},
             "metadata": {"order_id": payment.order_id, **owner},
         }
+        if payment.payment_customer:
+            params["customer"] = payment.payment_customer
         create = partial(self._intents.create_async, params)
         try:
             # The key covers the deployment, so a replayed intent is ours, however far it has got.
             intent = await post_with_keys(self._creating, create, (request.key, params))
         except RefusedError as refusal:
-            return Declined(f"Stripe refused the payment: {refusal}")
+            return Declined(_why_refused(refusal, payment))
         return AuthorizationPending(intent.id)
 
     async def _authorize_intent(
@@ -151,15 +156,20 @@ class StripeGateway:
         try:
             intent = await self._confirm_or_abandon(lane, payment, request)
         except CardRefusedError as refusal:
-            return Declined(f"the card was declined: {refusal}", payment.reference)
+            why = _why_declined(str(refusal), payment)
+            if not (payment.payment_customer or payment.off_session):
+                return Declined(why, payment.reference)
         except RefusedError as refusal:
-            why = f"Stripe refused the payment: {refusal}"
+            why = _why_refused(refusal, payment)
         else:
-            if intent.status != "requires_payment_method":
+            if intent.status == "requires_payment_method":
+                error = intent.last_payment_error
+                named = codes(getattr(error, "code", None), getattr(error, "decline_code", None))
+                why = _why_declined(named, payment)
+            elif intent.status == "requires_action" and payment.off_session:
+                why = _why_declined(_NEEDS_AUTHENTICATION, payment)
+            else:
                 return _authorization_of(intent, payment)
-            error = intent.last_payment_error
-            named = codes(getattr(error, "code", None), getattr(error, "decline_code", None))
-            why = f"the card was declined: {named}"
         # Until it is cancelled, whoever has its secret could still put a hold on a card.
         intent = await self._advance(lane, _CANCEL, payment, request._replace(is_repeat=False))
         if intent.status == "canceled":
@@ -171,8 +181,13 @@ class StripeGateway:
     ) -> PaymentIntent:
         if payment.client_secret:  # it is confirmed already, and waits for the customer
             request = request._replace(is_repeat=True)
+        confirm = _CONFIRM_OFF_SESSION if payment.off_session else _CONFIRM
         try:
-            return await self._advance(lane, _CONFIRM, payment, request)
+            intent = await self._advance(lane, confirm, payment, request)
+            if payment.off_session and intent.status == "canceled":
+                # An earlier try may have cancelled it after a decline, which only a replay shows.
+                await self._advance(lane, confirm, payment, request._replace(is_repeat=False))
+            return intent
         except KeysUsedUpError:
             if not payment.can_replace_intent:
                 raise
@@ -194,7 +209,7 @@ class StripeGateway:
             identity = intent_id, action.name, request.key
             intent = await post_with_keys(lane, post, identity, action.keys)
         except (RefusedError, KeysUsedUpError) as failure:
-            if action is _CONFIRM and isinstance(failure, CardRefusedError):
+            if action.name == _CONFIRM.name and isinstance(failure, CardRefusedError):
                 raise  # a decline takes the card off the intent, so it is final
             intent = await self._read(lane, intent_id)
             if intent.status in action.statuses:
@@ -204,6 +219,20 @@ class StripeGateway:
 
     async def _read(self, lane: StripeLane, intent_id: str) -> PaymentIntent:
         return await lane.send(partial(self._intents.retrieve_async, intent_id))
+
+
+def _why_declined(named: str, payment: Payment) -> str:
+    why = f"the card was declined: {named}"
+    if payment.off_session and _NEEDS_AUTHENTICATION in named:
+        return f"{why}. Its bank wants 3-D Secure: order again with the customer present"
+    return why
+
+
+def _why_refused(refusal: RefusedError, payment: Payment) -> str:
+    why = f"Stripe refused the payment: {refusal}"
+    if "parameter_missing" in str(refusal) and not payment.payment_customer:
+        return f"{why}. A saved card needs its `payment_customer`"
+    return why
 
 
 def _authorization_of(intent: PaymentIntent, payment: Payment) -> Authorizing:

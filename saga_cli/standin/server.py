@@ -3,6 +3,7 @@
 import asyncio
 import json
 import secrets
+import time
 from collections import Counter, defaultdict
 from collections.abc import Awaitable
 from typing import NamedTuple, Self
@@ -62,6 +63,7 @@ class StandIn:
         self._port = free_port()
         self._api_key = f"sk_test_{secrets.token_hex(12)}"
         self._answers: dict[str, tuple[int, _Answer]] = {}
+        self._kept_until: dict[str, float] = {}  # the keys of refunds that may yet be carried out
         self._busy: set[str] = set()
         self._tasks: set[asyncio.Task[object]] = set()  # any of them may be stalled
 
@@ -88,8 +90,10 @@ class StandIn:
         return env
 
     def expire_keys(self) -> None:
-        """As Stripe may after a day."""
-        self._answers.clear()
+        """As Stripe may after a day, by when no request that met a random fault is under way."""
+        now = time.monotonic()
+        self._kept_until = {key: until for key, until in self._kept_until.items() if until > now}
+        self._answers = {k: first for k, first in self._answers.items() if k in self._kept_until}
 
     def _cancel_on_exit(self, task: asyncio.Task[object]) -> None:
         self._tasks.add(task)
@@ -132,6 +136,8 @@ class StandIn:
         fingerprint = hash((path, body))
         if not (cue := self.faults.draw(operation.name, operation.order_id)):
             return await self._run(api, operation, fingerprint, None)
+        if key and cue.stall_s and operation.name == "refund":
+            self._kept_until[key] = time.monotonic() + 2 * cue.stall_s
         try:
             return await self._run_with_fault(api, operation, fingerprint, cue)
         finally:
@@ -174,7 +180,9 @@ class StandIn:
             if cue and cue.stall_s and fault is Fault.ERROR_BEFORE and operation.name == "refund":
                 # A partial refund waits for Stripe to forget this 500. A random fault shortens
                 # that day, as it does a stall, so that a run can end.
-                asyncio.get_running_loop().call_later(cue.stall_s, self._answers.pop, key, None)
+                asyncio.get_running_loop().call_later(
+                    cue.stall_s, lambda: self._answers.pop(key, None)
+                )
         if slow_s := self.faults.answer_after_s.get(operation.name):
             await self._keep_busy(key, asyncio.sleep(slow_s))
         return answer

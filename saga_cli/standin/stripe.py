@@ -4,7 +4,7 @@ import secrets
 from collections import defaultdict
 from functools import partial
 
-from saga_cli.standin.cards import Cards, token_of
+from saga_cli.standin.cards import Cards, require_owner, token_of
 from saga_cli.standin.exchange import ApiError, Json, Operation
 from saga_cli.standin.ledger import Ledger
 from saga_cli.standin.stripe_objects import Collection
@@ -103,9 +103,12 @@ class Stripe:
             case "POST", ["payment_intents", intent_id, "cancel" as name]:
                 order_id = _order_of(intent := self._intents[intent_id])
                 act = partial(self._cancel, intent, params.get("cancellation_reason"))
-            case "POST", ["payment_intents", intent_id, "confirm" | "capture" as name]:
+            case "POST", ["payment_intents", intent_id, "confirm" as name]:
                 order_id = _order_of(intent := self._intents[intent_id])
-                act = partial(getattr(self, f"_{name}"), intent)
+                act = partial(self._confirm, intent, params.get("off_session") == "true")
+            case "POST", ["payment_intents", intent_id, "capture" as name]:
+                order_id = _order_of(intent := self._intents[intent_id])
+                act = partial(self._capture, intent)
             case "POST", ["refunds"]:
                 intent = self._intents[params.get("payment_intent", "")]
                 name, order_id = "refund", _order_of(intent)
@@ -130,10 +133,12 @@ class Stripe:
 
     def _create(self, params: Json) -> Json:
         self._cards.require_usable(params.get("payment_method", ""))
+        require_owner(params.get("payment_method", ""), params.get("customer"))
         intent = self._intents.add(
             amount=int(params["amount"]),
             amount_received=0,
             currency=params["currency"],
+            customer=params.get("customer"),
             capture_method=params.get("capture_method", "automatic_async"),
             payment_method=(method := params.get("payment_method")),
             status="requires_confirmation" if method else "requires_payment_method",
@@ -145,7 +150,7 @@ class Stripe:
         self._intents_of[_order_of(intent)].append(intent)
         return intent
 
-    def _confirm(self, intent: Json) -> Json:
+    def _confirm(self, intent: Json, is_off_session: bool) -> Json:
         _require(intent, "requires_confirmation", "requires_action")
         self._cards.use(intent["payment_method"], intent["id"])
         self._confirmed.add(intent["id"])
@@ -153,6 +158,9 @@ class Stripe:
         if intent["amount"] > _FRAUD_LIMIT or token == "pm_card_declined":
             why = "fraudulent" if intent["amount"] > _FRAUD_LIMIT else "generic_decline"
             raise _decline(intent, code="card_declined", decline_code=why)
+        if token in _NEEDS_3DS and is_off_session:
+            why = "authentication_required"
+            raise _decline(intent, code=why, decline_code=why)
         if token in _NEEDS_3DS:
             intent["status"] = "requires_action"
             self._challenged.append(intent)

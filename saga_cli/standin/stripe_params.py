@@ -8,9 +8,10 @@ _KNOWN = {
         "automatic_payment_methods",
         "capture_method",
         "currency",
+        "customer",
         "payment_method",
     },
-    "confirm": {"use_stripe_sdk"},
+    "confirm": {"off_session", "use_stripe_sdk"},
     "capture": set(),
     "cancel": {"cancellation_reason"},
     "refund": {"amount", "payment_intent"},
@@ -54,3 +55,5 @@ def _check_intent(params: Json) -> None:
         raise invalid("amount_too_large", "amount")
     if not params.get("payment_method", "pm_").startswith("pm_"):
         raise invalid("resource_missing", "payment_method")
+    if not params.get("customer", "cus_").startswith("cus_"):
+        raise invalid("resource_missing", "customer")

@@ -14,6 +14,7 @@ from payment_svc.calls import (
 from payment_svc.state import Payment
 from payment_svc.stripe_api import StripeApi
 from payment_svc.stripe_gateway import StripeGateway
+from saga_cli.standin import StandIn
 from saga_runtime.decision import CallContext
 from saga_runtime.errors import OutageError
 from shipping_svc.state import Shipment
@@ -21,6 +22,18 @@ from tests.providers.checkout import PRICE
 from tests.support.orders import ADDRESS, line
 
 PAYMENT = Payment(order_id="O-1", amount_minor=PRICE, currency="USD", payment_method="pm_card_visa")
+FORWARDED = ("Authorization", "Content-Type", "Idempotency-Key", "Stripe-Version")
+
+
+class Recorder(StandIn):
+    def __init__(self):
+        super().__init__()
+        self.received = []
+
+    async def _answer(self, request, body):
+        headers = {name: request.headers[name] for name in FORWARDED if name in request.headers}
+        self.received.append((request.method, request.raw_path, headers, body))
+        return await super()._answer(request, body)
 
 
 @asynccontextmanager

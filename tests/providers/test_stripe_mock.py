@@ -6,21 +6,21 @@ and each request that it receives is then sent to `stripe-mock` as it came.
 
 import os
 import shutil
+from dataclasses import replace
 
 import aiohttp
 import pytest
 
 from checkout.audit.provider import reconcile
-from saga_cli.standin import Fault, StandIn
+from saga_cli.standin import Fault, saved_card
 from saga_lab.stack import Process, free_port
 from saga_lab.stack.ports import LOOPBACK
 from saga_ops.audit.report import Report
-from tests.providers.adapters import PAYMENT, gateway_on, once
+from tests.providers.adapters import PAYMENT, Recorder, charged, gateway_on, once, refund_part
 from tests.providers.driver import BOOKED, CANCELLED, Driver
 from tests.support.system import deployed
 
 MODULE = "github.com/stripe/stripe-mock@v0.208.0"
-FORWARDED = ("Authorization", "Content-Type", "Idempotency-Key", "Stripe-Version")
 
 
 class StripeMock(Process):
@@ -33,17 +33,6 @@ class StripeMock(Process):
 
     async def _is_ready(self):
         return "Listening for HTTP " in self.output()
-
-
-class Recorder(StandIn):
-    def __init__(self):
-        super().__init__()
-        self.received = []
-
-    async def _answer(self, request, body):
-        headers = {name: request.headers[name] for name in FORWARDED if name in request.headers}
-        self.received.append((request.method, request.raw_path, headers, body))
-        return await super()._answer(request, body)
 
 
 @pytest.fixture
@@ -68,6 +57,9 @@ async def send_every_kind_of_request(providers, env):
             for event in events:
                 driver.hear(event)
                 await driver.run()
+        away = {"payment_customer": "cus_1", "off_session": True}
+        saved = replace(PAYMENT, order_id="O-2", payment_method=saved_card("cus_1"), **away)
+        await refund_part(gateway, await charged(gateway, saved), "R-1", 100)
         for number in range(100):  # so that the audit asks for a second page
             await once(gateway.authorize, PAYMENT, attempt=number)
     await reconcile(env, Report())
@@ -82,6 +74,7 @@ async def test_stripes_specification_accepts_every_request(infra, tmp_path, stri
     }
     sent = repr(providers.received)
     assert all(name in sent for name in ("cancellation_reason", "starting_after", "deployment"))
+    assert all(name in sent for name in ("customer", "off_session", "refund_id"))
     for method, path, headers, body in providers.received:
         async with stripe_mock.request(method, path, headers=headers, data=body) as answer:
             assert answer.status == 200, (method, path, body, await answer.text())
