@@ -23,7 +23,10 @@ async def check_books(
             receipt.should_complete = False  # that has used its card up
         report.record(order_id, _against_client(order, receipt))
         if order and order["saga"] != "RUNNING":
-            refunds, has_goods = shoppers.staff.refunds.get(order_id), not receipt or receipt.has_goods
+            refunds, has_goods = (
+                shoppers.staff.refunds.get(order_id),
+                not receipt or receipt.has_goods,
+            )
             report.record(order_id, against_providers(order, providers, refunds, has_goods))
     for order_id, detail in shoppers.contradictions:
         report.record(order_id, iter([("verdict_changed", detail)]))
@@ -54,7 +57,12 @@ def _timed_out(order: Json) -> bool:
     return str(order["reason"]).startswith("timed out")
 
 
-def against_providers(order: Json, providers: StandIn, refunds: Mapping[str, int] | None = None, has_goods: bool = True) -> Findings:
+def against_providers(
+    order: Json,
+    providers: StandIn,
+    refunds: Mapping[str, int] | None = None,
+    has_goods: bool = True,
+) -> Findings:
     """`refunds` are those that were accepted, by id. Each must have been paid once."""
     order_id, stripe = order["order_id"], providers.stripe
     account = providers.ledger.get(order_id, Account())

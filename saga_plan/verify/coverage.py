@@ -67,7 +67,12 @@ def declared_flaws(cast: Cast) -> Iterator[str]:
             is_by_hand = call in cast.own_calls or call not in cast.fact_of
             pivot = cast.plan.pivot
             is_final = pivot and not pivot.undone and cast.fact_of.get(call) is pivot.fact
-            if is_by_hand and not is_final and call.role in (Role.HOLD, Role.PIVOT) and call not in undone:
+            if (
+                is_by_hand
+                and not is_final
+                and call.role in (Role.HOLD, Role.PIVOT)
+                and call not in undone
+            ):
                 yield f"{service} calls {name}, a {call.role.value} with no undo"
     for book in cast.guests:
         if not book.rules:

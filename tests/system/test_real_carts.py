@@ -21,7 +21,11 @@ async def refusal(request):
 
 async def test_an_order_page_has_all_that_was_placed_but_the_card(shop):
     sku = await shop.stocked(5)
-    placed = {"customer_id": "c", "email": "a@उदाहरण.भारत", "metadata": {"b": "two\nlines", "a": ""}}
+    placed = {
+        "customer_id": "c",
+        "email": "a@उदाहरण.भारत",
+        "metadata": {"b": "two\nlines", "a": ""},
+    }
     placed |= {"shipping_minor": 495, "tax_minor": 100, "discount_minor": 1000}
     order = body(items=[line(sku, 2), E_BOOK, WRAPPING], **placed)
     assert (await shop.client.place(order, 30))["saga"] == "COMPLETED"
