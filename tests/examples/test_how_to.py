@@ -59,6 +59,7 @@ async def test_a_slip_is_named(infra, shop, tmp_path, code, sql, command, compla
     assert (done.code, complaint in done.err) == (2, True), done.err
 
 
+@pytest.mark.slow
 async def test_it_leads_to_a_verified_running_approver(tmp_path, monkeypatch):
     write_package(tmp_path)
     monkeypatch.chdir(tmp_path)

@@ -8,11 +8,20 @@ from tests.support.system import saga
 ROOT = Path(__file__).parents[2]
 
 
+@pytest.mark.slow
 async def test_a_short_run_breaks_nothing():
-    done = await saga("chaos", "--orders", 600, "--faults", 8, env={}, timeout_s=400)
+    done = await saga("chaos", "--orders", 600, "--faults", 9, env={}, timeout_s=400)
     assert done.code == 0, done.out + done.err
-    assert "608 total" in done.out
-    for kind in ("service killed", "relay frozen", "Kafka", "Postgres", "500s", "slow answers"):
+    assert "609 total" in done.out
+    for kind in (
+        "service killed",
+        "relay frozen",
+        "Kafka",
+        "Postgres",
+        "500s",
+        "slow answers",
+        "restored",
+    ):
         assert kind in done.out
 
 

@@ -71,6 +71,7 @@ async def test_the_database_that_fails_is_the_one_named(system):
     assert (done.code, done.err.split(" database")[0]) == (2, "error: the payment")
 
 
+@pytest.mark.slow
 async def test_sagas_in_flight_are_no_breach(system):
     await system.run_all(env={"SAGA_SANDBOX_LATENCY_MS": "20"})
     sku = await system.stocked(10_000)

@@ -1,5 +1,6 @@
 import asyncio
 
+import pytest
 from aiokafka.structs import OffsetAndMetadata
 
 from checkout import SERVICES
@@ -41,6 +42,7 @@ async def everything_stored(system):
         return rows, await reader.end_offsets(await system.kafka.partitions(admin))
 
 
+@pytest.mark.slow
 async def test_replaying_the_whole_topic_after_pruning_and_erasing_changes_nothing(system):
     services = await system.run_all(env={"SAGA_STEP_LOG_DAYS": "0"})
     sku = await system.stocked(20)

@@ -42,12 +42,14 @@ async def test_under_saga_up(tmp_path):
         await assert_all_as_expected(read_env_file(up.env_file))
 
 
+@pytest.mark.slow
 async def test_under_orchestration(system):
     await system.run_all(env={"SAGA_DRIVER": "orchestration"})
     await assert_all_as_expected(system.env)
     assert await system.sql("order", "SELECT FROM orders WHERE history IS NULL") == []
 
 
+@pytest.mark.slow
 async def test_with_two_replicas_of_each_service_and_relays_on_their_own(system):
     for _ in range(2):
         await asyncio.gather(*(system.fleet.run(service, relay=False) for service in SERVICES))

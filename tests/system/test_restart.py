@@ -1,3 +1,5 @@
+import pytest
+
 from checkout.client import CheckoutClient
 from saga_ops.audit.report import run_audit
 from saga_ops.trace.story import trace_order
@@ -6,6 +8,7 @@ from tests.support.orders import body
 from tests.support.up import Up
 
 
+@pytest.mark.slow
 async def test_saga_up_stopped_and_started_has_lost_nothing(tmp_path):
     async with Up(tmp_path) as up, CheckoutClient(read_env_file(up.env_file)) as client:
         await client.set_stock("SKU-77", 10)
