@@ -18,7 +18,7 @@ from saga_runtime.settings import Environment
 
 _FRAUD_LIMIT_MINOR = 100_000
 _SLOW_CAPTURE_S = 2
-_NO_REFUNDS = "_no_refunds"  # ends the reference, as a partial refund names no card
+_REFUNDS_UP_TO = "_refunds_up_to_"  # in the reference, as the sandbox remembers nothing
 
 
 class SandboxGateway(Sandbox):
@@ -31,8 +31,8 @@ class SandboxGateway(Sandbox):
             return Declined(f"over the fraud limit of {_FRAUD_LIMIT_MINOR:,} minor units")
         if payment.payment_method == "pm_card_declined":
             return Declined("the card was declined")
-        mark = _NO_REFUNDS if payment.payment_method == "pm_refund_fails" else ""
-        return Authorized(f"sandbox_{self._id_for(request)}{mark}")
+        limit = 0 if payment.payment_method == "pm_refund_fails" else payment.amount_minor
+        return Authorized(f"sandbox_{self._id_for(request)}{_REFUNDS_UP_TO}{limit}")
 
     async def capture(self, payment: Payment, request: CallContext) -> Captured | CaptureRefused:
         await self._travel()
@@ -51,7 +51,8 @@ class SandboxGateway(Sandbox):
         self, refund: Payment | PartialRefund, request: CallContext
     ) -> Undone | UndoRefused:
         await self._travel()
-        if (refund.reference or "").endswith(_NO_REFUNDS):
+        limit = (refund.reference or "").partition(_REFUNDS_UP_TO)[2]
+        if limit and refund.amount_minor > int(limit):
             return UndoRefused("the issuer refused the refund")
         return Undone()
 

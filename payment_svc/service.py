@@ -6,15 +6,14 @@ from typing import Any
 from events.plan import checkout
 from events.refunds import refund
 from payment_svc import api, storage
+from payment_svc.choosing import open_gateway
 from payment_svc.gateway import perform
 from payment_svc.refunds import request_in
-from payment_svc.sandbox import SandboxGateway
 from payment_svc.state import Payment
 from saga_runtime.calls import Provider
 from saga_runtime.decision import Call, CallContext
 from saga_runtime.participant import Participant
 from saga_runtime.protocol.rows import Progress
-from saga_runtime.providers.settings import is_chosen
 from saga_runtime.serving.building import build_service
 from saga_runtime.settings import Environment
 
@@ -33,11 +32,5 @@ def build(env: Environment) -> Participant[Payment]:
 
 
 def _gateway(env: Environment) -> Provider[Any]:
-    if not is_chosen(env, "payment", "stripe"):
-        return Provider("sandbox", partial(perform, SandboxGateway(env)))
-    # Imported late, as the SDK is an extra.
-    from payment_svc.stripe_api import StripeApi
-    from payment_svc.stripe_gateway import StripeGateway
-
-    stripe = StripeApi(env)
-    return Provider("stripe", partial(perform, StripeGateway(stripe)), stripe.aclose)
+    gateway = open_gateway(env)
+    return Provider(gateway.name, partial(perform, gateway.methods), gateway.close)

@@ -73,8 +73,8 @@ def load_app(env: Environment) -> App:
 
 @cache
 def app_in(module: str) -> App:
-    if str(Path.cwd()) not in sys.path and module != DEFAULT_APP:
-        sys.path.append(str(Path.cwd()))
+    if module != DEFAULT_APP:
+        import_from_here()
     if not is_importable(module):
         wanted = "no app is named" if module == DEFAULT_APP else f"there is no module {module!r}"
         raise UserError(
@@ -89,6 +89,11 @@ def app_in(module: str) -> App:
         raise UserError(f"{module} has no Plan: declare one there, or import one into it")
     _check_together(plans)
     return App(module, plans)
+
+
+def import_from_here() -> None:
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
 
 
 def is_importable(module: str) -> bool:

@@ -5,13 +5,12 @@ from functools import partial
 from events.plan import checkout
 from saga_runtime.calls import Provider
 from saga_runtime.participant import Participant
-from saga_runtime.providers.settings import is_chosen
 from saga_runtime.serving.building import build_service
 from saga_runtime.settings import Environment, Settings
 from saga_runtime.values import Natural
 from shipping_svc import api, storage
 from shipping_svc.carrier import perform
-from shipping_svc.sandbox import SandboxCarrier
+from shipping_svc.choosing import open_carrier
 from shipping_svc.state import Shipment
 
 
@@ -34,9 +33,5 @@ def build(env: Environment) -> Participant[Shipment]:
 
 
 def _carrier(env: Environment) -> Provider[Shipment]:
-    if not is_chosen(env, "shipping", "easypost"):
-        return Provider("sandbox", partial(perform, SandboxCarrier(env)))
-    # Imported late, as the SDK is an extra.
-    from shipping_svc.easypost_carrier import EasyPostCarrier
-
-    return Provider("easypost", partial(perform, EasyPostCarrier(env)))
+    carrier = open_carrier(env)
+    return Provider(carrier.name, partial(perform, carrier.methods), carrier.close)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from saga_runtime.app import load_app
 from saga_runtime.engine.deployment import MismatchError
 from saga_runtime.postgres.database import Connection, Database
-from saga_runtime.providers.settings import is_same_provider
+from saga_runtime.providers.settings import choice_name, is_same_provider, own_choice
 from saga_runtime.settings import Environment, setting
 
 SANDBOX = "sandbox"
@@ -13,7 +13,7 @@ SANDBOX = "sandbox"
 
 @dataclass(frozen=True)
 class ProviderKind:
-    real: str  # the name of the one that is not the sandbox
+    real: str  # the name of the built-in one that is not the sandbox
     modes: dict[str, tuple[str, ...]]  # how each mode's API keys begin
     table: str
     ended: frozenset[str]  # the statuses in which a row needs its provider no more
@@ -39,10 +39,12 @@ def _kind_of(env: Environment, service: str) -> ProviderKind | None:
 
 
 def named_provider(env: Environment, service: str, default: str | None = None) -> str | None:
-    """Such as "stripe live", or just "stripe" if no key shows the mode."""
+    """Such as "stripe live", just "stripe" if no key shows the mode, or an adapter's path."""
     if not (kind := _kind_of(env, service)):
         return None
-    name = (setting(env, f"SAGA_{service.upper()}_PROVIDER") or "").lower()
+    if path := own_choice(env, service):
+        return path
+    name = (setting(env, choice_name(service)) or "").lower()
     if name != kind.real:
         return SANDBOX if name == SANDBOX else default
     key = setting(env, f"SAGA_{name.upper()}_API_KEY") or ""
@@ -51,7 +53,7 @@ def named_provider(env: Environment, service: str, default: str | None = None) -
 
 def require_provider(service: str, bound: str | None, named: str | None) -> None:
     if bound and named and not is_same_provider(bound, named):
-        choice = f"SAGA_{service.upper()}_PROVIDER={named.split()[0]}"
+        choice = f"{choice_name(service)}={named.split()[0]}"
         raise MismatchError(
             f"the {service} database belongs to the provider `{bound}`, but these settings use"
             f" `{named}`: correct them or SAGA_{service.upper()}_DSN. To change provider, run"

@@ -11,6 +11,7 @@ from saga_runtime.errors import UserError
 from saga_runtime.settings import Environment, Settings, setting
 
 _LOOPBACK = ("127.0.0.1", "::1", "localhost")
+_IMPORT_PATH = re.compile(r"\w+(\.\w+)*:\w+")
 _CODE = re.compile(r"[\w.\[\]-]{1,64}", re.ASCII)
 
 
@@ -48,21 +49,31 @@ class ApiSettings(ProviderSettings):
         return base.rstrip("/")
 
 
+def choice_name(service: str) -> str:
+    return f"SAGA_{service}_PROVIDER".upper()
+
+
+def own_choice(env: Environment, service: str) -> str | None:
+    """The import path of the user's own adapter, if that is what `service` uses."""
+    choice = setting(env, choice_name(service)) or ""
+    return choice if _IMPORT_PATH.fullmatch(choice) else None
+
+
 def is_chosen(env: Environment, service: str, provider: str) -> bool:
     """Whether `service` uses `provider` rather than the sandbox. Its extra has its name."""
-    choice_name, key_name = f"SAGA_{service}_PROVIDER".upper(), f"SAGA_{provider}_API_KEY".upper()
-    choice = (setting(env, choice_name) or "sandbox").lower()
+    name, key_name = choice_name(service), f"SAGA_{provider}_API_KEY".upper()
+    if path := own_choice(env, service):
+        raise UserError(f"this works only with {name}={provider}, not with the adapter {path}")
+    choice = (setting(env, name) or "sandbox").lower()
     if choice not in ("sandbox", provider):
-        raise UserError(f"{choice_name} must be sandbox or {provider}")
+        raise UserError(f"{name} must be sandbox or {provider}, or your own as module:factory")
     if choice == "sandbox" and setting(env, key_name):
         raise UserError(
             f"{key_name} is set, but {service} would use the sandbox:"
-            f" set {choice_name}={provider}, or unset the key"
+            f" set {name}={provider}, or unset the key"
         )
     if choice == provider and not find_spec(provider):
-        raise UserError(
-            f"{choice_name}={provider} needs its SDK: pip install 'saga-checkout[{provider}]'"
-        )
+        raise UserError(f"{name}={provider} needs its SDK: pip install 'saga-checkout[{provider}]'")
     return choice == provider
 
 
