@@ -36,6 +36,8 @@ class Refunds:
 
     async def refund_part(self, refund: PartialRefund, request: CallContext) -> Undoing:
         """Stripe would pay a part twice, so it has one key, and is found again by its metadata."""
+        if not refund.reference.startswith("pi_"):
+            return UndoRefused("the order was paid through another gateway than Stripe")
         if (amount := stripe_amount(refund.amount_minor, refund.currency)) is None:
             return UndoRefused(f"Stripe cannot refund this fraction of a {refund.currency}")
         attempt, refund_id = _attempt_of(request), refund.refund_id

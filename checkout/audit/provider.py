@@ -12,13 +12,13 @@ from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, closing
 from functools import partial
-from typing import NamedTuple
+from typing import Any
 
-from stripe import PaymentIntent, Refund
+from stripe import Refund
 
-from payment_svc.state import UNDONE
-from payment_svc.stripe_amounts import stripe_amount
+from checkout.audit.payments import AtStripe, check_payment
 from payment_svc.stripe_api import MissingError, RefusedError, StripeApi, every
+from payment_svc.stripe_refunds import refund_id_of
 from saga_ops.audit.checks import Findings
 from saga_ops.audit.report import Report
 from saga_ops.plans import Record
@@ -29,77 +29,43 @@ from saga_runtime.settings import Environment
 
 _TRIES = 6
 _PAGE = 2000
+# A refund's row has the id <order>/refund/<refund_id>. Only an order's id can hold a slash, and
+# "0" sorts just after it.
 _ROWS = """
-    SELECT order_id, status, amount_minor, currency, reference, is_done_by_hand FROM payments
+    SELECT order_id, status, amount_minor, currency, reference, is_done_by_hand, ARRAY(
+        SELECT ARRAY[step.status, facts ->> 'RefundRequested'] FROM refund_steps step
+        WHERE step.order_id > payments.order_id || '/refund/'
+          AND step.order_id < payments.order_id || '/refund0'
+          AND strpos(substr(step.order_id, length(payments.order_id || '/refund/') + 1), '/') = 0
+          AND step.status IN ('RefundPaid DOING', 'RefundPaid DONE')
+        ORDER BY step.order_id) AS refunds
+    FROM payments
 """
 _SCHEMA = """
     CREATE TABLE intents (id PRIMARY KEY, order_id, status, currency, amount, received);
-    CREATE TABLE refunds (intent_id, amount);
+    CREATE TABLE refunds (intent_id, refund_id, amount);
     CREATE INDEX by_intent ON refunds (intent_id);
-    CREATE VIEW payments AS SELECT *,
-        (SELECT coalesce(sum(amount), 0) FROM refunds WHERE intent_id = id) FROM intents;
 """
-
-
-class AtStripe(NamedTuple):
-    """Amounts are in Stripe's units."""
-
-    id: str
-    order_id: str | None
-    status: str
-    currency: str
-    amount: int
-    received: int
-    refunded: int = 0
-
-    @classmethod
-    def of(cls, intent: PaymentIntent) -> AtStripe:
-        order_id, currency = getattr(intent.metadata, "order_id", None), intent.currency.upper()
-        return cls(
-            intent.id, order_id, intent.status, currency, intent.amount, intent.amount_received
-        )
-
-    @property
-    def has_money(self) -> bool:
-        return self.status == "requires_capture" or self.received > self.refunded
-
-    def __str__(self) -> str:
-        moved = f"{self.received:,} taken and {self.refunded:,} refunded"
-        return f"{self.id} is {self.status}, with {moved}"
-
-
-def check_payment(row: Record, intent: AtStripe | None) -> Findings:
-    status, is_undone = row["status"], row["status"] in UNDONE
-    if not intent:
-        if row["reference"] or (status == "CHARGED" and row["amount_minor"]):
-            yield "unknown_to_provider", f"the payment is {status}, but Stripe has no record of it"
-        return
-    owed = stripe_amount(row["amount_minor"], row["currency"]), row["currency"]
-    found = f"the payment is {status}, but {intent}"
-    if (intent.amount, intent.currency) != owed:
-        asked = f"{intent.amount:,} {intent.currency}"
-        yield "wrong_amount", f"{intent.id} is for {asked}, not {owed[0] or 0:,} {owed[1]}"
-    elif status == "CHARGED" and intent.received - intent.refunded != intent.amount:
-        yield "charge_missing", found
-    elif is_undone and intent.has_money and not row["is_done_by_hand"]:
-        yield "charged_but_cancelled" if intent.received else "leaked_hold", found
+# The bank has taken nothing, or has given it back. A `warning_` status is a mere inquiry.
+_NO_CHARGEBACK = ("won", "prevented", "warning_")
 
 
 class _Reconciliation:
     def __init__(self, stripe: StripeApi, database: Database, listed: sqlite3.Connection) -> None:
         self._intents, self._refunds = stripe.v1.payment_intents, stripe.v1.refunds
-        self._lane = stripe.lane()
+        self._disputes, self._lane = stripe.v1.disputes, stripe.lane()
         self._database = database
         self._listed = listed
         self.counts = Counter(payments=0, not_ours=0, done_by_hand=0)
 
     async def run(self, report: Report) -> None:
         await self._copy_listings()
+        await self._report_chargebacks(report)
         async for row in self._rows():
             if any(check_payment(row, self._take(row["reference"]))):
                 report.record(row["order_id"], await self._look_again(row))
             self.counts["done_by_hand"] += row["is_done_by_hand"]
-        for intent in map(AtStripe._make, self._listed.execute("SELECT * FROM payments")):
+        for intent in map(self._with_refunds, self._listed.execute("SELECT * FROM intents")):
             if intent.order_id and intent.has_money and (await self._read(intent.id)).has_money:
                 kind = "unrecorded_charge" if intent.received else "unrecorded_hold"
                 report.record(
@@ -117,14 +83,29 @@ class _Reconciliation:
             self.counts["payments" if seen.order_id else "not_ours"] += 1
             self._listed.execute("INSERT INTO intents VALUES (?, ?, ?, ?, ?, ?)", seen[:-1])
         async for refund in self._paid_refunds():
-            paid = refund.payment_intent, refund.amount
-            self._listed.execute("INSERT INTO refunds VALUES (?, ?)", paid)
+            paid = refund.payment_intent, refund_id_of(refund), refund.amount
+            self._listed.execute("INSERT INTO refunds VALUES (?, ?, ?)", paid)
+
+    async def _report_chargebacks(self, report: Report) -> None:
+        """An intent shows nothing of its disputes."""
+        query = "SELECT order_id FROM intents WHERE id = ? AND order_id IS NOT NULL"
+        async for dispute in every(self._ask, self._disputes.list_async):
+            if dispute.status.startswith(_NO_CHARGEBACK):
+                continue
+            for (order_id,) in self._listed.execute(query, [dispute.payment_intent]):
+                taken = f"{dispute.amount:,} {dispute.currency.upper()}"
+                detail = f"the card's bank took back {taken}: {dispute.id} is {dispute.status}"
+                report.record(order_id, iter([("chargeback", detail)]))
+
+    def _with_refunds(self, listed: tuple[Any, ...]) -> AtStripe:
+        query = "SELECT refund_id, amount FROM refunds WHERE intent_id = ?"
+        return AtStripe._make([*listed, tuple(self._listed.execute(query, listed[:1]))])
 
     def _take(self, intent_id: str | None) -> AtStripe | None:
         """Whatever is never taken has no row."""
-        found = self._listed.execute("SELECT * FROM payments WHERE id = ?", [intent_id]).fetchone()
+        found = self._listed.execute("SELECT * FROM intents WHERE id = ?", [intent_id]).fetchone()
         self._listed.execute("DELETE FROM intents WHERE id = ?", [intent_id])
-        return AtStripe._make(found) if found else None
+        return self._with_refunds(found) if found else None
 
     async def _rows(self) -> AsyncIterator[Record]:
         query, after = f"{_ROWS} WHERE order_id > $1 ORDER BY order_id LIMIT {_PAGE}", ""
@@ -143,8 +124,9 @@ class _Reconciliation:
 
     async def _read(self, intent_id: str) -> AtStripe:
         intent = await self._ask(partial(self._intents.retrieve_async, intent_id))
-        refunded = [refund.amount async for refund in self._paid_refunds(payment_intent=intent_id)]
-        return AtStripe.of(intent)._replace(refunded=sum(refunded))
+        refunds = self._paid_refunds(payment_intent=intent_id)
+        paid = [(refund_id_of(refund), refund.amount) async for refund in refunds]
+        return AtStripe.of(intent)._replace(refunds=tuple(paid))
 
     def _paid_refunds(self, **filters: str) -> AsyncIterator[Refund]:
         refunds = every(self._ask, self._refunds.list_async, **filters)

@@ -7,9 +7,10 @@ from dataclasses import replace
 import pytest
 
 from checkout.audit.provider import reconcile
+from events.refunds import RefundRequested
 from saga_cli.standin import Fault, StandIn
 from saga_ops.audit.report import Report
-from tests.providers.adapters import PAYMENT, authorized, once
+from tests.providers.adapters import PAYMENT, authorized, charged, once, refund_part
 from tests.providers.checkout import Checkout
 from tests.support.orders import body
 from tests.support.system import deployed, saga
@@ -19,6 +20,12 @@ INSERT = """
         version, size_bytes, payment_method, timeout_s, is_stock_held, undo_attempt,
         is_courier_booked, approvers, approved_by)
     VALUES ($1, $2, 'USD', $3, $4, $5, 1, 0, '', 0, true, 0, true, '{}', '{}')
+"""
+INSERT_REFUND = """
+    INSERT INTO refund_steps (order_id, status, facts, version, size_bytes, refusals, is_running,
+        is_done_by_hand)
+    VALUES ($1, 'RefundPaid ' || $2, jsonb_build_object('RefundRequested', $3::text), 1, 0, 0,
+        false, false)
 """
 
 
@@ -74,6 +81,64 @@ async def test_it_finds_every_kind_of_disagreement_both_ways(fresh, gateway):
         ("unknown", "unknown_to_provider"),
     ]
     assert counts == {"payments": 114, "not_ours": 1, "done_by_hand": 1}
+
+
+async def test_it_balances_refund_by_refund_and_reports_chargebacks(fresh, gateway):
+    async def order(order_id, ours, paid):
+        payment = await charged(gateway, replace(PAYMENT, order_id=order_id))
+        await record(fresh.system, payment, "CHARGED")
+        for refund_id, (amount_minor, phase) in ours.items():
+            saga_id = f"{order_id}/refund/{refund_id}"
+            ids = {"saga_id": saga_id, "order_id": order_id, "refund_id": refund_id}
+            asked = RefundRequested(**ids, amount_minor=amount_minor, currency="USD")
+            await fresh.system.sql(
+                "payment", INSERT_REFUND, saga_id, phase, asked.model_dump_json()
+            )
+        for refund_id, amount_minor in paid.items():
+            await refund_part(gateway, payment, refund_id, amount_minor)
+
+    stripe, done = fresh.providers.stripe, (100, "DONE")
+    await order("A", {"1": done, "2": done, "return only": (0, "DONE")}, {"1": 100, "2": 100})
+    await order("A/refund/1", {"3": done}, {"3": 100})
+    await order("under way", {"1": (100, "DOING"), "2": (100, "DOING")}, {"1": 100})
+    await order("refused", {"1": (100, "REFUSED")}, {})
+    await order("paid though refused", {"1": (100, "REFUSED")}, {"1": 100})
+    await order("too much", {"1": done}, {"1": 101})
+    await order("failed late", {"1": done}, {"1": 100})
+    stripe.settle_refund("failed late", succeeds=False)
+    await order("right in total", {"1": done, "2": done}, {"1": 100, "2": 100})
+    stripe.refunds("right in total")[1]["metadata"]["refund_id"] = "1"
+    for order_id in ("disputed", "lost", "won", "theirs"):
+        await order(order_id, {"1": done}, {"1": 100})
+        stripe.open_dispute(order_id)
+    stripe.close_dispute("lost", is_won=False)
+    stripe.close_dispute("won", is_won=True)
+    stripe.intents("theirs")[0]["metadata"]["deployment"] = "another"
+
+    await reconcile(fresh.system.env, report := Report())
+    assert sorted((breach.subject, breach.kind) for breach in report.breaches) == [
+        ("disputed", "chargeback"),
+        ("failed late", "refund_missing"),
+        ("lost", "chargeback"),
+        ("paid though refused", "unrecorded_refund"),
+        ("right in total", "refund_missing"),
+        ("right in total", "wrong_refund"),
+        ("too much", "wrong_refund"),
+    ]
+
+
+async def test_refunds_made_through_the_api_balance(checkout):
+    order_id, order = await checkout.new_order()
+    await checkout.run(order)
+    checkout.providers.faults.script("refund", Fault.DROP_AFTER, order_id)
+    for refund_id in ("R-1", "返品"):
+        asked = {"refund_id": refund_id, "amount_minor": 100}
+        assert (await checkout.system.client.refund(order_id, asked, 30))["saga"] == "COMPLETED"
+    assert checkout.providers.ledger[order_id].refunds_by_id == {"R-1": [100], "返品": [100]}
+    for kinds in ([], ["refund_missing"]):
+        await reconcile(checkout.system.env, report := Report())
+        assert [breach.kind for breach in report.breaches if breach.subject == order_id] == kinds
+        checkout.providers.stripe.settle_refund(order_id, succeeds=False)
 
 
 async def test_the_command_fails_on_a_charge_that_only_the_gateway_knows(fresh, gateway):

@@ -96,6 +96,16 @@ async def test_a_part_is_converted_to_stripes_units_and_never_rounded(providers,
     assert providers.ledger["O-1"].refunds == [2]
 
 
+async def test_an_order_from_before_stripe_is_refused_rather_than_retried(gateway):
+    refusal = await refund_part(gateway, replace(PAYMENT, reference="sandbox_1"), "R-1", 100)
+    assert "another gateway" in refusal.reason
+
+
+async def test_a_sandbox_payment_of_the_last_release_can_be_refunded():
+    payment = replace(PAYMENT, reference="sandbox_0123456789abcdef")
+    assert await refund_part(SandboxGateway({}), payment, "R-1", 100) == Undone()
+
+
 async def test_one_card_has_its_refunds_refused(gateway):
     card, sandbox = replace(PAYMENT, payment_method="pm_refund_fails"), SandboxGateway({})
     on_sandbox = replace(card, reference=(await once(sandbox.authorize, card)).reference)

@@ -70,7 +70,8 @@ async def test_stripes_specification_accepts_every_request(infra, tmp_path, stri
     async with Recorder() as providers, deployed(infra, tmp_path, providers.env) as system:
         await send_every_kind_of_request(providers, system.env)
     assert set(providers.requests) == {
-        *("create", "confirm", "capture", "cancel", "retrieve", "list", "refund", "refunds")
+        *("create", "confirm", "capture", "cancel", "retrieve", "list", "refund", "refunds"),
+        "disputes",
     }
     sent = repr(providers.received)
     assert all(name in sent for name in ("cancellation_reason", "starting_after", "deployment"))
