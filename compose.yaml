@@ -24,6 +24,12 @@ x-kafka: &kafka
 x-tokens: &tokens
   SAGA_ENV_FILE: /secrets/tokens/env
 
+x-webhooks: &webhooks # see docs/how-to/webhooks.md
+  SAGA_WEBHOOK_URL: ${SAGA_WEBHOOK_URL:-}
+  SAGA_WEBHOOK_SECRET: ${SAGA_WEBHOOK_SECRET:-}
+  SAGA_WEBHOOK_SECRET_ALTERNATE: ${SAGA_WEBHOOK_SECRET_ALTERNATE:-}
+  SAGA_WEBHOOK_KEEP_DAYS: ${SAGA_WEBHOOK_KEEP_DAYS:-}
+
 x-health: &health
   interval: 3s
   timeout: 5s
@@ -39,7 +45,7 @@ x-is-ready: &is-ready |
 x-operator: &operator
   <<: *saga
   environment:
-    <<: [*kafka, *tokens]
+    <<: [*kafka, *tokens, *webhooks] # `saga recover` writes those that a restore lost
     SAGA_ORDER_DSN_FILE: /secrets/order/dsn
     SAGA_INVENTORY_DSN_FILE: /secrets/inventory/dsn
     SAGA_PAYMENT_DSN_FILE: /secrets/payment/dsn
@@ -113,12 +119,12 @@ services:
       databases: { condition: service_completed_successfully }
       kafka: { condition: service_healthy }
 
-  # Each service can read its own DSN and the tokens, and no other secret.
+  # Each service can read its own DSN and the tokens, and no other secret but that of its webhooks.
 
   order:
     <<: *daemon
     command: run order ${NO_RELAY:+--no-relay}
-    environment: { <<: [*kafka, *tokens], SAGA_ORDER_DSN_FILE: /secrets/order/dsn }
+    environment: { <<: [*kafka, *tokens, *webhooks], SAGA_ORDER_DSN_FILE: /secrets/order/dsn }
     volumes: ["order-dsn:/secrets/order:ro", "tokens:/secrets/tokens:ro"]
     healthcheck: { <<: *health, test: [CMD, python, -c, *is-ready, "8071"] }
 
@@ -132,7 +138,7 @@ services:
   payment:
     <<: *daemon
     command: run payment ${NO_RELAY:+--no-relay}
-    environment: { <<: [*kafka, *tokens], SAGA_PAYMENT_DSN_FILE: /secrets/payment/dsn }
+    environment: { <<: [*kafka, *tokens, *webhooks], SAGA_PAYMENT_DSN_FILE: /secrets/payment/dsn }
     volumes: ["payment-dsn:/secrets/payment:ro", "tokens:/secrets/tokens:ro"]
     healthcheck: { <<: *health, test: [CMD, python, -c, *is-ready, "8072"] }
 

@@ -107,6 +107,21 @@ groups:
           summary: "Calls to the provider of {{ $labels.service }} keep failing"
           runbook: A provider is down
 
+      - alert: SagaWebhooksUndelivered
+        expr: max by (service) (saga_webhooks_oldest_seconds) > 300
+        for: 1m
+        labels: { severity: page }
+        annotations:
+          summary: "{{ $labels.service }} has webhooks undelivered for over five minutes"
+          runbook: Webhooks are not delivered
+
+      - alert: SagaWebhooksLost
+        expr: sum by (service) (increase(saga_webhooks_total{outcome=~"expired|faulty"}[1h])) > 0
+        labels: { severity: ticket }
+        annotations:
+          summary: "Webhooks of {{ $labels.service }} expired, or its code failed to make them"
+          runbook: Webhooks are not delivered
+
       - alert: SagaSlow
         expr: histogram_quantile(0.99, sum by (le) (rate(saga_duration_seconds_bucket[5m]))) > 30
         for: 10m

@@ -5,7 +5,7 @@ from typing import Any
 
 from events.plan import checkout
 from events.refunds import refund
-from payment_svc import api, storage
+from payment_svc import api, storage, webhooks
 from payment_svc.gateway import perform
 from payment_svc.refunds import request_in
 from payment_svc.sandbox import SandboxGateway
@@ -29,6 +29,7 @@ def build(env: Environment) -> Participant[Payment]:
     providers = {checkout.name: gateway, refund.name: Provider(gateway.name, pay_back)}
     service = build_service(env, "payment", providers=providers)
     api.add_routes(service)
+    service.webhooks.declare(Payment, webhooks.requires_action)
     return service
 
 

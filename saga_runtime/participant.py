@@ -33,6 +33,7 @@ from saga_runtime.web.app import create_app
 from saga_runtime.web.auth import Tokens
 from saga_runtime.web.operating import Resolving, operator_routes
 from saga_runtime.web.server import Server
+from saga_runtime.webhooks.declaring import Webhooks
 
 # Where in the log a participant begins. "now" is when it was first migrated, so it stays put.
 Start = Literal["beginning", "now"]
@@ -81,6 +82,7 @@ class Participant[S: State]:
         self.inbox = Inbox()
         self.pulses: list[Pulse] = []
         self.metrics = Metrics(self.database, self.pulses)
+        self.webhooks = Webhooks(env, self)
 
         provider_name = (provider and provider.name) or None
         self.app = create_app(self.name, provider_name, self.tokens, self.pulses, self.metrics)

@@ -18,6 +18,7 @@ from saga_runtime.postgres.slot import SLOT, Slot
 from saga_runtime.postgres.tables import IS_OVERDUE
 from saga_runtime.protocol.plan import Plan
 from saga_runtime.settings import Environment, services_in
+from saga_runtime.webhooks.table import WEBHOOK_BACKLOG, WebhookBacklog
 
 LATE_AFTER_S = 30
 MAX_EXPLAINED = 2000  # of each plan
@@ -39,12 +40,14 @@ class ServiceStatus(BaseModel):
     escalated: int | None = None
     failing_calls: int | None = None
     cdc: Slot | None = None
+    webhooks: WebhookBacklog | None = None
 
     @property
     def trouble(self) -> str | None:
         stalls = (f"{loop}: {cause}" for loop, cause in self.vitals.stalls.items())
         own = (self.database_trouble or next(stalls, None)) if self.vitals.is_up else "down"
-        return "; ".join(filter(None, [own, self.cdc.trouble if self.cdc else None])) or None
+        others = (part.trouble for part in (self.cdc, self.webhooks) if part)
+        return "; ".join(filter(None, [own, *others])) or None
 
 
 class Holdup(BaseModel):
@@ -91,9 +94,15 @@ async def read_status(
         try:
             [backlog] = await databases.fetch(service, BACKLOG)
             slots = [Slot(**row) for row in await databases.fetch(service, SLOT)]
+            [webhooks] = await databases.fetch(service, WEBHOOK_BACKLOG)
         except OutageError as outage:
             return ServiceStatus(vitals=vitals[service], database_trouble=str(outage))
-        return ServiceStatus(vitals=vitals[service], cdc=next(iter(slots), None), **backlog)
+        return ServiceStatus(
+            vitals=vitals[service],
+            cdc=next(iter(slots), None),
+            webhooks=WebhookBacklog(**webhooks),
+            **backlog,
+        )
 
     services = dict(zip(vitals, await asyncio.gather(*map(read, vitals)), strict=True))
     status, overdue = Status(kafka_trouble=kafka_trouble, services=services, noun=noun_in(env)), 0

@@ -42,6 +42,7 @@ class Adoption:
     report: Report
     rows: dict[str, tuple[Row[Any], float | None]] = field(default_factory=dict)
     changes: Changes = field(default_factory=dict)
+    moves: list[tuple[Any, Any]] = field(default_factory=list)  # each state, before and after
 
     def adopt(self, row: Row[Any], history: History, event: Spooled, image: Image) -> bool:
         """Changes `row`, unless it is that far already, or a fact that it needs is gone."""
@@ -61,6 +62,7 @@ class Adoption:
         row.state, row.version = turn.row, image["version"]
         row.size_bytes = max(row.size_bytes, history.size_bytes)
         self.rows[history.saga_id] = row, turn.deadline_s
+        self.moves.append((before, row.state))
         add(self.changes, count_changes(member, before, row.state))
         return True
 

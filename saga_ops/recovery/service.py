@@ -130,6 +130,8 @@ class ServiceRecovery:
                 self._dry_rows |= {(lane, key): row for key, (row, _) in adoption.rows.items()}
                 add(lane.replay.unwritten, adoption.changes)
             return await transaction.roll_back()
+        for lane, adoption in adoptions.items():
+            await lane.tables.add_webhooks(adoption.moves)
         *others, last = (
             lane.tables.putting(each.rows, each.changes, self._now)
             for lane, each in adoptions.items()
@@ -149,6 +151,7 @@ class ServiceRecovery:
             if self._report.is_dry_run:
                 add(lane.replay.unwritten, adoption.changes)
             elif adoption.rows:
+                await lane.tables.add_webhooks(adoption.moves)
                 statement = lane.tables.putting(adoption.rows, adoption.changes, self._now)
                 await self._service.database.fetch(*statement)
             await lane.replay.run(rows, list(its.values()))

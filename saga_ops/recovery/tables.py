@@ -1,7 +1,7 @@
 """A recovery's own writes: whole rows, and the counters' changes, which wait for its end."""
 
 from collections import Counter
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from dataclasses import fields, replace
 from datetime import datetime, timedelta
 from hashlib import sha256
@@ -12,6 +12,7 @@ from pydantic_core import to_json
 from saga_runtime.engine.batch import Row
 from saga_runtime.postgres.database import Connection
 from saga_runtime.postgres.store import Counters, Store
+from saga_runtime.webhooks.table import INSERT_WEBHOOKS
 
 Changes = dict[str, tuple[int, int]]
 _PAGE = 2000
@@ -38,6 +39,7 @@ class Tables:
         self.tally = self.counters and sha256(self.counters.find.encode()).hexdigest()
         adding = self.counters and replace(self.counters, write=_ADD_UP.format(name=self.tally))
         self.store = Store(live.database, live.rules, live.table, adding, live.plan)
+        self.store.notices = live.notices
         state = (f.name for f in fields(live.rules.state) if f.name != "order_id")
         columns = [f'"{name}"' for name in (*state, *_ENGINE_COLUMNS)]
         names = ", ".join(columns)
@@ -61,6 +63,15 @@ class Tables:
         saga_ids = [row[0] for row in await self.store.database.fetch(sql)]
         for first in range(0, len(saga_ids), _PAGE):
             yield saga_ids[first : first + _PAGE]
+
+    async def add_webhooks(self, moves: Iterable[tuple[Any, Any]]) -> None:
+        """For rows that are adopted, as nothing says whether the lost database had sent theirs.
+
+        It comes before the rows are put, since a repeated run would find them unchanged.
+        """
+        if self.store.notices and (webhooks := self.store.notices.webhooks_for(moves)):
+            sql = INSERT_WEBHOOKS.format("$1", "$2", "$3", "$4")
+            await self.store.database.fetch(sql, *zip(*webhooks, strict=True))
 
     def putting(
         self, rows: Mapping[str, tuple[Row[Any], float | None]], changes: Changes, now: datetime

@@ -95,6 +95,7 @@ class Batch[S: State]:
         # Set by the write.
         self.outbox_seqs: Sequence[int] = ()
         self.images: Sequence[str] = ()  # of rows, one for each event, though most are empty
+        self.has_webhooks = False
         self.committed_at = _NEVER
         self.results: list[S | None] = []  # the state that each item left behind
         self.failures: dict[int, Exception] = {}  # by position, for whoever sent the item

@@ -13,6 +13,7 @@ from saga_runtime.errors import OutageError
 from saga_runtime.postgres.backlog import BACKLOG
 from saga_runtime.postgres.database import Database
 from saga_runtime.postgres.slot import SLOT
+from saga_runtime.webhooks.table import WEBHOOK_BACKLOG
 
 _BUCKETS_S = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120, 600)
 _WAITING = {
@@ -28,7 +29,12 @@ _SLOT = {
     "lag_bytes": ("saga_cdc_lag_bytes", "WAL that the connector has not confirmed"),
     "retained_bytes": ("saga_cdc_retained_bytes", "WAL that Postgres keeps for the slot"),
 }
-_GAUGES = _WAITING | _SLOT
+_WEBHOOKS = {
+    "waiting": ("saga_webhooks_waiting", "Webhooks not delivered yet"),
+    "failing": ("saga_webhooks_failing", "Webhooks that keep failing"),
+    "oldest_s": ("saga_webhooks_oldest_seconds", "Age of the oldest undelivered webhook"),
+}
+_GAUGES = _WAITING | _SLOT | _WEBHOOKS
 
 
 class Metrics:
@@ -93,6 +99,8 @@ class Metrics:
             self._waiting = dict((await self._database.fetch(BACKLOG))[0])
             for slot in await self._database.fetch(SLOT):
                 self._waiting |= {name: slot[name] for name in _SLOT if slot[name] is not None}
+            [webhooks] = await self._database.fetch(WEBHOOK_BACKLOG)
+            self._waiting |= {name: webhooks[name] for name in _WEBHOOKS}
         return generate_latest(self._registry)
 
     def collect(self) -> list[Metric]:

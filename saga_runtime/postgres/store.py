@@ -19,6 +19,8 @@ from saga_runtime.postgres.database import Database
 from saga_runtime.postgres.patches import patch_for, row_statements
 from saga_runtime.protocol.plan import Plan
 from saga_runtime.rulebook import Rulebook
+from saga_runtime.webhooks.notices import Notices
+from saga_runtime.webhooks.table import INSERT_WEBHOOKS
 
 MAX_BATCH_BYTES = 4_000_000
 # Each has an index that holds nothing else.
@@ -112,6 +114,7 @@ class Store[S: State]:
         self.table = table
         self.counters = counters
         self.plan = plan  # that the rules were compiled from
+        self.notices: Notices[S] | None = None  # set if its changes send webhooks
         is_checkout = not plan or any(version.is_implied for version in plan.versions)
         self.noun = "order" if is_checkout else "saga"  # for messages
         self.is_runnable = runnable_rows(plan)
@@ -198,6 +201,11 @@ class Store[S: State]:
             batch.images = self._images(batch)
             inserted = statement.add(_INSERT_EVENTS, *_lines(batch.outbox), "\n".join(batch.images))
             seqs = f"ARRAY(SELECT seq FROM {inserted})"
+        if self.notices:
+            states = ((each.before, batch.rows[key].state) for key, each in batch.changes.items())
+            if webhooks := self.notices.webhooks_for(states):
+                statement.add(INSERT_WEBHOOKS, *zip(*webhooks, strict=True))
+                batch.has_webhooks = True
         if batch.actions:
             statement.add(_INSERT_ACTIONS, *zip(*batch.actions, strict=True))
         for table, records in ("parked_events", batch.parked), ("deferred_events", batch.deferred):

@@ -55,6 +55,8 @@ def build_service(
         erasers.append(Eraser(service.database, member, own))
         if isinstance(member, Part):
             add_signal_route(service, member)
+        if isinstance(member, Owner):
+            service.webhooks.declare_endings(member.plan)
         if isinstance(member, Owner) and not type(member).table:
             add_saga_routes(env, service, member)
     service.add_admin_routes(erasure_routes(erasers))
