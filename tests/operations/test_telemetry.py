@@ -106,7 +106,8 @@ async def test_metrics_count_what_happened_and_logs_tell_no_secret(system):
     assert total("saga_parked", service="payment") == 2
     assert total("saga_records_read_total", service="order") == 8 + 7 + 2 + 1  # the claim
     assert total("saga_step_seconds_count") > 0
-    used = set(re.findall(r"saga_(?!cdc_)\w+", ALERTS.read_text()))  # tests/cdc has the rest
+    # tests/cdc and tests/webhooks have the rest.
+    used = set(re.findall(r"saga_(?!cdc_|webhooks_total)\w+", ALERTS.read_text()))
     assert used <= {sample.name for sample in samples}
 
     lines = [json.loads(line) for line in services.output().splitlines()]
