@@ -292,3 +292,24 @@ async def test_every_plan_tells_of_its_endings_over_tls(infra, tmp_path):
         "reason": "insufficient funds",
         "compensations_run": [],
     }
+
+
+@slow
+async def test_a_refund_has_a_webhook_of_its_own_with_its_owners_fields(system, inbox):
+    patch = """
+from events.refunds import refund
+from order_svc import service
+def build(env, build=service.build):
+    built = build(env)
+    built.webhooks.add_fields(refund, lambda row: {"paid_back": row.amount_minor})
+    return built
+service.build = build
+"""
+    system.env |= inbox.env
+    await run_patched(system, patch, "run", *SERVICES, serves=SERVICES)
+    await system.client.place(body(await system.stocked(), order_id="O"), 30)
+    await system.client.refund("O", {"refund_id": "1", "amount_minor": 100}, 30)
+    placed = (await inbox.takes("O", "saga.completed")).payload["data"]
+    refunded = (await inbox.takes("O/refund/1", "saga.completed")).payload["data"]
+    assert (placed["plan"], placed.get("paid_back")) == ("order", None)
+    assert (refunded["plan"], refunded["paid_back"]) == ("refund", 100)
