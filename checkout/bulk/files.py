@@ -1,9 +1,10 @@
 """What the two kinds of input file have in common."""
 
+import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple, TextIO
+from typing import BinaryIO, TextIO
 
 from saga_runtime.errors import UserError
 
@@ -11,18 +12,17 @@ from saga_runtime.errors import UserError
 MAX_BODY_BYTES = 900_000
 
 
-class Refusal(NamedTuple):
-    line: int
-    reason: str
+def open_bytes(path: Path) -> BinaryIO:
+    try:
+        return path.open("rb")
+    except OSError as error:
+        raise UserError(f"cannot read {path}: {error.strerror}") from None
 
 
 @contextmanager
 def open_text(path: Path) -> Iterator[TextIO]:
-    try:
-        file = path.open(encoding="utf-8-sig")
-    except OSError as error:
-        raise UserError(f"cannot read {path}: {error.strerror}") from None
-    with file:
+    """JSON is UTF-8 (RFC 8259), and a guess at another encoding could garble an address."""
+    with io.TextIOWrapper(open_bytes(path), "utf-8-sig") as file:
         try:
             yield file
         except UnicodeDecodeError:

@@ -1,7 +1,8 @@
-"""One cell of a stock file. What could mean two things raises a ValueError that says why."""
+"""One cell of a stock file. What could mean two things raises a RowError that says why."""
 
 import re
 import unicodedata
+from typing import Self
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -10,12 +11,40 @@ from saga_runtime.values import MAX_INTEGER, printable
 
 SKU: TypeAdapter[str] = TypeAdapter(Sku)
 INVISIBLE = re.compile("[\u00a0\u00ad\u200b\u200e\u200f\u202f\u2060\ufeff]")
-# How a spreadsheet saves a barcode that it took for a number.
-ROUNDED_BARCODE = re.compile(r"\d([.,]\d+)?E\+\d\d")
-# 1234, 1 234 or 1'234, perhaps with the .0 or ,00 of a column of decimals.
-WHOLE = re.compile(r"\+?(\d+|\d{1,3}(?:[\s']\d{3})+)(?:[.,](?:00?|0{4,}))?")
-GROUPED_OR_DECIMAL = re.compile(r"\d{1,3}[.,]\d{3}")
+# Exports write '007 or ="007" to keep a spreadsheet from reading a number or a formula.
+MARKED_AS_TEXT = re.compile(r"""'(\d[\d.,/ eE+-]*|[=+@-].+)|="([^"]+)\"""")
+# How a barcode is saved once it has been taken for a number.
+ROUNDED_BARCODE = re.compile(r"\d([.,]\d+)?E\+\d\d|\d\.\d+e\+\d\d")
+DECIMAL_BARCODE = re.compile(r"[1-9]\d{3,}\.0")
+# 1234, 1 234 or 1'234, perhaps with the .0 or ,00 of a column of decimals. A comma or a point
+# groups thousands only if it comes twice, or the other one follows.
+WHOLE = re.compile(
+    r"'?(?P<sign>[+\u2212-]?)(?:"
+    r"(?P<plain>\d+|\d{1,3}(?:[\s'\u2019]\d{3})+)(?:[.,](?:00?|0{4,}))?"
+    r"|(?P<grouped>\d{1,3}(?P<mark>[.,])\d{3}(?:(?P=mark)\d{3}|(?=[.,]))+)(?:(?!(?P=mark))[.,]0+)?)"
+)
+GROUPED_OR_DECIMAL = re.compile(r"-?\d{1,3}[.,]\d{3}")
 EXPONENT = re.compile(r"\d+([.,]\d+)?[eE][+-]?\d+")
+
+
+class RowError(ValueError):
+    """Refusals with the same `kind` are summed up together, so it holds none of the row's text."""
+
+    def __init__(self, subject: str, kind: str) -> None:
+        super().__init__(f"{subject} {kind}")
+        self.kind = kind
+
+
+class NotText(str):
+    """A spreadsheet's cell whose value may not be what was typed, or what is shown."""
+
+    fault: str
+
+    @classmethod
+    def because(cls, text: str, fault: str) -> Self:
+        cell = cls(text)
+        cell.fault = fault
+        return cell
 
 
 def quoted(cell: str) -> str:
@@ -24,37 +53,52 @@ def quoted(cell: str) -> str:
 
 def read_sku(cell: str) -> str:
     if not cell.strip():
-        raise ValueError("sku is empty")
+        raise RowError("sku", "is empty")
+    marked = MARKED_AS_TEXT.fullmatch(cell)
+    sku = marked[1] or marked[2] if marked else cell
+    if fault := _fault_in_sku(sku):
+        raise RowError(f"sku {quoted(sku)}", fault)
+    return sku
+
+
+def _fault_in_sku(sku: str) -> str | None:
+    if isinstance(sku, NotText):
+        return sku.fault
     try:
-        SKU.validate_python(cell)
+        SKU.validate_python(sku)
     except ValidationError as error:
         fault = error.errors()[0]
-        if fault["type"] == "string_pattern_mismatch":
-            raise ValueError(f"sku {quoted(cell)} holds a control character") from None
-        raise ValueError(f"sku {quoted(cell)}: {fault['msg']}") from None
+        is_control = fault["type"] == "string_pattern_mismatch"
+        return "holds a control character" if is_control else f"is not valid: {fault['msg']}"
     # Orders match SKUs exactly, so a look-alike would be stock that no order finds.
-    if INVISIBLE.search(cell):
-        raise ValueError(f"sku {quoted(cell)} holds a no-break or invisible character: retype it")
-    if not unicodedata.is_normalized("NFC", cell):
-        raise ValueError(f"sku {cell!a} has an accent as a separate character: save it as NFC")
-    if ROUNDED_BARCODE.fullmatch(cell):
-        raise ValueError(f"sku {quoted(cell)} looks like a rounded number: format it as text")
-    return cell
+    if INVISIBLE.search(sku):
+        return "holds a no-break or invisible character: retype it"
+    if not unicodedata.is_normalized("NFC", sku):
+        return "has an accent as a separate character: save it as NFC"
+    if ROUNDED_BARCODE.fullmatch(sku):
+        return "looks like a rounded number: format it as text"
+    if DECIMAL_BARCODE.fullmatch(sku):
+        return "looks like a whole number that was saved as a decimal: format it as text"
+    return None
 
 
 def read_on_hand(cell: str) -> int:
     if whole := WHOLE.fullmatch(cell):
-        digits = re.sub(r"\D", "", whole[1])
+        digits = re.sub(r"\D", "", whole["plain"] or whole["grouped"])
         # The length first, as int() refuses thousands of digits.
         if len(digits) < 100 and int(digits) <= MAX_INTEGER:
-            return int(digits)
+            return int(digits) if whole["sign"] in ("", "+") else -int(digits)
         fault = f"is above {MAX_INTEGER:,}"
     elif not cell:
-        raise ValueError("on_hand is empty: write 0 for none")
+        raise RowError("on_hand", "is empty: write 0 for none")
+    elif cell.casefold() == "not stocked":  # Shopify's, for a location that does not carry it
+        return 0
+    elif cell.startswith("="):
+        fault = "is a formula with no result: open the file in a spreadsheet, and save it"
     elif GROUPED_OR_DECIMAL.fullmatch(cell):
         fault = "could be thousands or a decimal: write digits only"
     elif EXPONENT.fullmatch(cell):
         fault = "has an exponent, so may be rounded: write every digit"
     else:
-        fault = "is not a whole number of 0 or more, in digits only"
-    raise ValueError(f"on_hand {quoted(cell)} {fault}")
+        fault = "is not a whole number, in digits only"
+    raise RowError(f"on_hand {quoted(cell)}", fault)

@@ -22,6 +22,13 @@ def test_lines_keep_their_bytes_and_their_numbers(tmp_path):
         ]
 
 
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_orders_that_are_not_utf8_are_refused_whole(tmp_path, encoding):
+    (path := tmp_path / "orders.jsonl").write_text('{"name": "Zoë"}', encoding)
+    with pytest.raises(UserError, match="not UTF-8"), open_text(path) as file:
+        count_orders(file)
+
+
 def test_a_line_past_the_limit_is_skipped_whole():
     fits = "x" * MAX_BODY_BYTES
     file = io.StringIO(f"{fits}\n{fits}x\n{fits * 3}\n{'é' * MAX_BODY_BYTES}\n{{}}\n")
