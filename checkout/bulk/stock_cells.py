@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from decimal import Decimal
 from typing import Self
 
 from pydantic import TypeAdapter, ValidationError
@@ -13,9 +14,16 @@ SKU: TypeAdapter[str] = TypeAdapter(Sku)
 INVISIBLE = re.compile("[\u00a0\u00ad\u200b\u200e\u200f\u202f\u2060\ufeff]")
 # Exports write '007 or ="007" to keep a spreadsheet from reading a number or a formula.
 MARKED_AS_TEXT = re.compile(r"""'(\d[\d.,/ eE+-]*|[=+@-].+)|="([^"]+)\"""")
-# How a barcode is saved once it has been taken for a number.
-ROUNDED_BARCODE = re.compile(r"\d([.,]\d+)?E\+\d\d|\d\.\d+e\+\d\d")
-DECIMAL_BARCODE = re.compile(r"[1-9]\d{3,}\.0")
+# What a SKU turns into on its way through a spreadsheet or a script.
+MANGLED = {
+    r"\d([.,]\d+)?E\+\d\d|\d\.\d+e\+\d\d": "looks like a rounded number: format it as text",
+    r"[1-9]\d{3,}\.0|[1-9]\d{0,2}(,\d{3})+": "looks like a formatted number: format it as text",
+    r"[\uff10-\uff19]+": "is in full-width digits: retype it",
+    r"(?i:#(N/A|(DIV/0|REF|VALUE|NUM|NULL|SPILL)!|NAME\?)|n/a|null)|NaN|nan|inf": (
+        "stands for a missing value"
+    ),
+}
+ANY_MANGLED = re.compile("|".join(MANGLED))
 # 1234, 1 234 or 1'234, perhaps with the .0 or ,00 of a column of decimals. A comma or a point
 # groups thousands only if it comes twice, or the other one follows.
 WHOLE = re.compile(
@@ -24,7 +32,7 @@ WHOLE = re.compile(
     r"|(?P<grouped>\d{1,3}(?P<mark>[.,])\d{3}(?:(?P=mark)\d{3}|(?=[.,]))+)(?:(?!(?P=mark))[.,]0+)?)"
 )
 GROUPED_OR_DECIMAL = re.compile(r"-?\d{1,3}[.,]\d{3}")
-EXPONENT = re.compile(r"\d+([.,]\d+)?[eE][+-]?\d+")
+EXPONENT = re.compile(r"-?\d+([.,]\d+)?[eE][+-]?\d{1,2}")
 
 
 class RowError(ValueError):
@@ -58,7 +66,7 @@ def read_sku(cell: str) -> str:
     sku = marked[1] or marked[2] if marked else cell
     if fault := _fault_in_sku(sku):
         raise RowError(f"sku {quoted(sku)}", fault)
-    return sku
+    return unicodedata.normalize("NFC", sku)  # as keyboards type accents, and so as orders do
 
 
 def _fault_in_sku(sku: str) -> str | None:
@@ -73,12 +81,8 @@ def _fault_in_sku(sku: str) -> str | None:
     # Orders match SKUs exactly, so a look-alike would be stock that no order finds.
     if INVISIBLE.search(sku):
         return "holds a no-break or invisible character: retype it"
-    if not unicodedata.is_normalized("NFC", sku):
-        return "has an accent as a separate character: save it as NFC"
-    if ROUNDED_BARCODE.fullmatch(sku):
-        return "looks like a rounded number: format it as text"
-    if DECIMAL_BARCODE.fullmatch(sku):
-        return "looks like a whole number that was saved as a decimal: format it as text"
+    if ANY_MANGLED.fullmatch(sku):
+        return next(fault for pattern, fault in MANGLED.items() if re.fullmatch(pattern, sku))
     return None
 
 
@@ -98,6 +102,10 @@ def read_on_hand(cell: str) -> int:
     elif GROUPED_OR_DECIMAL.fullmatch(cell):
         fault = "could be thousands or a decimal: write digits only"
     elif EXPONENT.fullmatch(cell):
+        number = Decimal(cell.replace(",", "."))
+        # Only if it is written out to its last unit, as 1.200E+03 is.
+        if int(number.as_tuple().exponent) <= 0 and len(cell) < 100 and number == int(number):
+            return read_on_hand(str(int(number)))
         fault = "has an exponent, so may be rounded: write every digit"
     else:
         fault = "is not a whole number, in digits only"

@@ -61,7 +61,7 @@ def test_a_table_reads_the_same_however_it_was_saved(text):
         ("B,8.10E+04", "may be rounded"),
         ('B,"1,200,00"', "not a whole number"),
         ("B,=1+2", "formula"),
-        ("70011.0,5", "saved as a decimal"),
+        ("70011.0,5", "formatted number"),
         ("B,2.5", "not a whole number"),
         ("B,1_0", "not a whole number"),
         ("B,1 2", "not a whole number"),
@@ -73,7 +73,10 @@ def test_a_table_reads_the_same_however_it_was_saved(text):
         pytest.param("B" * 256 + ",5", "at most 255", id="long sku"),
         ("B\x1b[0m,5", 'sku "B\\x1b[0m" holds a control character'),
         ("B\u00a0C,5", "no-break"),
-        ("Cafe\u0301,5", "separate character"),
+        ("#N/A,5", "missing value"),
+        ("\uff17\uff10,5", "full-width"),
+        ('"70,011",5', "formatted number"),
+        ("B,1.25E+01", "exponent"),
         ("5.01235E+12,5", "rounded number"),
         ("Total,3", "totals row"),
         ('"B"x,5', "not valid CSV"),
@@ -127,6 +130,10 @@ def test_each_encoding_gives_the_same_skus(encoding, rows_before):
     assert read(text, encoding) == ({"CAFÉ-€": 4, "Größe": 2}, {})
 
 
+def test_an_accent_saved_as_a_separate_character_is_joined():
+    assert read("sku,qty\nCafe\u0301,4\n") == ({"Caf\u00e9": 4}, {})
+
+
 @pytest.mark.parametrize(("sku", "encoding"), [("КРУЖКА", "cp1251"), ("CAFÃ‰", "cp1252")])
 def test_a_sku_in_another_code_page_is_not_created(sku, encoding):
     levels, refusals = read(f"sku,qty,title\n{sku},4,\nA,1,§\n", encoding)
@@ -153,7 +160,15 @@ def test_a_mark_for_text_is_not_part_of_the_sku(cell, sku):
 
 @pytest.mark.parametrize(
     ("cell", "level"),
-    [("-1", -1), ("'-2", -2), ("1.234.567", 1234567), ("1.200,00", 1200), ("100.0000", 100)],
+    [
+        ("-1", -1),
+        ("'-2", -2),
+        ("1.234.567", 1234567),
+        ("1.200,00", 1200),
+        ("100.0000", 100),
+        ("1.200E+03", 1200),
+        ("0E+00", 0),
+    ],
 )
 def test_a_level_with_one_meaning_is_read(cell, level):
     assert read(f"sku;on_hand\nA;{cell}\n") == ({"A": level}, {})
