@@ -1,6 +1,7 @@
 """What the two kinds of input file have in common."""
 
 import io
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,6 +11,8 @@ from saga_runtime.errors import UserError
 
 # The API's limit on any request. Importing it would load FastAPI into every bulk command.
 MAX_BODY_BYTES = 900_000
+# It comes along when a file is copied from a README or a chat.
+CODE_FENCE = re.compile(r"```\w*\s*")
 
 
 def open_bytes(path: Path) -> BinaryIO:

@@ -6,7 +6,7 @@ from typing import NamedTuple, TextIO
 
 from pydantic import BaseModel, ValidationError
 
-from checkout.bulk.files import MAX_BODY_BYTES
+from checkout.bulk.files import CODE_FENCE, MAX_BODY_BYTES
 from saga_runtime.errors import UserError
 
 
@@ -25,7 +25,7 @@ class OrderLine(NamedTuple):
 
 
 def read_orders(file: TextIO) -> Iterator[OrderLine]:
-    """Each line that is not blank."""
+    """Each line that is not blank or a code fence."""
     number, is_first = 0, True
     while text := file.readline(MAX_BODY_BYTES + 1):
         number += 1
@@ -40,7 +40,7 @@ def read_orders(file: TextIO) -> Iterator[OrderLine]:
             while text and not text.endswith("\n"):
                 text = file.readline(MAX_BODY_BYTES)
             yield OrderLine(number, None)
-        elif text.strip():
+        elif text.strip() and not CODE_FENCE.fullmatch(text):
             yield OrderLine(number, body)
         else:
             continue

@@ -14,9 +14,11 @@ SKU: TypeAdapter[str] = TypeAdapter(Sku)
 INVISIBLE = re.compile("[\u00a0\u00ad\u200b\u200e\u200f\u202f\u2060\ufeff]")
 # Exports write '007 or ="007" to keep a spreadsheet from reading a number or a formula.
 MARKED_AS_TEXT = re.compile(r"""'(\d[\d.,/ eE+-]*|[=+@-].+)|="([^"]+)\"""")
+EXACT_BELOW = 10**15  # spreadsheets keep 15 digits
+SCIENTIFIC = r"\d([.,]\d+)?E\+\d\d|\d\.\d+e\+\d\d"
 # What a SKU turns into on its way through a spreadsheet or a script.
 MANGLED = {
-    r"\d([.,]\d+)?E\+\d\d|\d\.\d+e\+\d\d": "looks like a rounded number: format it as text",
+    SCIENTIFIC: "looks like a rounded number: format it as text",
     r"[1-9]\d{3,}\.0|[1-9]\d{0,2}(,\d{3})+": "looks like a formatted number: format it as text",
     r"[\uff10-\uff19]+": "is in full-width digits: retype it",
     r"(?i:#(N/A|(DIV/0|REF|VALUE|NUM|NULL|SPILL)!|NAME\?)|n/a|null)|NaN|nan|inf": (
@@ -64,6 +66,8 @@ def read_sku(cell: str) -> str:
         raise RowError("sku", "is empty")
     marked = MARKED_AS_TEXT.fullmatch(cell)
     sku = marked[1] or marked[2] if marked else cell
+    if "+" in sku and re.fullmatch(SCIENTIFIC, sku):
+        sku = _written_out(sku) or sku
     if fault := _fault_in_sku(sku):
         raise RowError(f"sku {quoted(sku)}", fault)
     return unicodedata.normalize("NFC", sku)  # as keyboards type accents, and so as orders do
@@ -102,11 +106,16 @@ def read_on_hand(cell: str) -> int:
     elif GROUPED_OR_DECIMAL.fullmatch(cell):
         fault = "could be thousands or a decimal: write digits only"
     elif EXPONENT.fullmatch(cell):
-        number = Decimal(cell.replace(",", "."))
-        # Only if it is written out to its last unit, as 1.200E+03 is.
-        if int(number.as_tuple().exponent) <= 0 and len(cell) < 100 and number == int(number):
-            return read_on_hand(str(int(number)))
+        if written_out := _written_out(cell):
+            return int(written_out)
         fault = "has an exponent, so may be rounded: write every digit"
     else:
         fault = "is not a whole number, in digits only"
     raise RowError(f"on_hand {quoted(cell)}", fault)
+
+
+def _written_out(cell: str) -> str | None:
+    """The digits of a whole number with an exponent, if it has them all, as 1.200E+03 does."""
+    number = Decimal(cell.replace(",", "."))
+    is_exact = int(number.as_tuple().exponent) <= 0 and abs(number) < EXACT_BELOW
+    return str(int(number)) if is_exact and number == int(number) else None

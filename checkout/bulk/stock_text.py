@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import chardet
 
+from checkout.bulk.files import CODE_FENCE
 from checkout.bulk.stock_cells import WHOLE, RowError, quoted
 from checkout.bulk.stock_columns import HEADER_WITHIN_LINES, Choices, Columns, no_header
 from checkout.bulk.stock_table import Row, Table
@@ -16,7 +17,6 @@ from saga_runtime.errors import UserError
 # Among all code pages, a few accented SKUs are too little to choose by.
 ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 SEPARATORS = ",;\t|"
-CODE_FENCE = "```"
 
 
 def read_text(data: bytes, choices: Choices) -> Table:
@@ -48,7 +48,7 @@ class _Layout(NamedTuple):
                 cells = [cell.strip() for cell in text.split(self.separator)]
             else:
                 cells, line_count, fault = self._quoted_row(lines, start)
-            if "".join(cells).strip() and not (len(cells) == 1 and text.startswith(CODE_FENCE)):
+            if "".join(cells).strip() and not CODE_FENCE.fullmatch(text):
                 yield Row(start + 1, cells, fault or self._wrong_width(cells, named))
             start += line_count
 

@@ -11,7 +11,7 @@ from zipfile import ZipFile
 
 import openpyxl
 
-from checkout.bulk.stock_cells import NotText, quoted
+from checkout.bulk.stock_cells import EXACT_BELOW, NotText, quoted
 from checkout.bulk.stock_columns import HEADER_WITHIN_LINES, Choices, Columns, no_header
 from checkout.bulk.stock_table import Row, Table
 from saga_runtime.errors import UserError, describe
@@ -26,7 +26,6 @@ MAX_CELLS = 50_000_000
 NOT_CALCULATED = re.compile(rb"""fullCalcOnLoad=["'](1|true)""")
 # Those that show a whole number's digits, and neither pad it nor add text.
 PLAIN_FORMAT = re.compile(r"general|@|[#,]*[#0](\.0+)?(E\+00)?", re.IGNORECASE)
-EXACT_BELOW = 10**15  # Excel keeps 15 digits
 
 
 def read_workbook(data: bytes, choices: Choices) -> Table:

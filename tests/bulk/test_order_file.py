@@ -29,6 +29,10 @@ def test_orders_that_are_not_utf8_are_refused_whole(tmp_path, encoding):
         count_orders(file)
 
 
+def test_a_code_fence_is_not_an_order():
+    assert list(read_orders(io.StringIO("```jsonl\n{}\n```"))) == [(2, b"{}")]
+
+
 def test_a_line_past_the_limit_is_skipped_whole():
     fits = "x" * MAX_BODY_BYTES
     file = io.StringIO(f"{fits}\n{fits}x\n{fits * 3}\n{'é' * MAX_BODY_BYTES}\n{{}}\n")

@@ -130,6 +130,10 @@ def test_each_encoding_gives_the_same_skus(encoding, rows_before):
     assert read(text, encoding) == ({"CAFÉ-€": 4, "Größe": 2}, {})
 
 
+def test_a_barcode_with_an_exponent_is_read_if_no_digit_is_lost():
+    assert read("sku,qty\n5.012345678900E+12,4\n") == ({"5012345678900": 4}, {})
+
+
 def test_an_accent_saved_as_a_separate_character_is_joined():
     assert read("sku,qty\nCafe\u0301,4\n") == ({"Caf\u00e9": 4}, {})
 
