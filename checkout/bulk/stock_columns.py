@@ -19,7 +19,7 @@ QUANTITY_NAMES = (
     r"(qty|quantity|stock|units)?onhand(current|qty|quantity)?",
     r"(variant)?(inventory|stock)(qty|quantity|level|count)?|qty|quantity|(units|qty|quantity)?"
     r"(instock|available)(qty|quantity|stock|noteditable)?|current(stock|quantity.*)"
-    r"|afnfulfillablequantity|(lager)?bestand",
+    r"|onhandnew|afnfulfillablequantity|(lager)?bestand",
 )
 LOCATION_NAME = re.compile(
     r"(stock|inventory)?(location|warehouse|store|branch|outlet|depot|site|bin|shelf|lot|batch)"
