@@ -7,7 +7,7 @@ from order_svc.refunds import Refunds
 from order_svc.rules import Orders
 from order_svc.schemas import Terms
 from order_svc.state import Order
-from order_svc.views import refund_view, view
+from order_svc.views import refund_fields, refund_view, view
 from saga_runtime.app import load_app
 from saga_runtime.kafka.upgrades import Upgrades
 from saga_runtime.participant import Participant
@@ -29,4 +29,6 @@ def build(env: Environment) -> Participant[Order]:
         Terms.read(env),
         Upgrades(service.kafka, checkout.services),
     )
+    service.webhooks.add_fields(orders.plan, lambda order: {"order_id": order.order_id})
+    service.webhooks.add_fields(refunds.plan, refund_fields)
     return service

@@ -102,3 +102,9 @@ def refund_view(refund: Refund, _is_overdue: bool) -> RefundView:
         amount_minor=refund.amount_minor,
         failure=refund.unwinding.reason if refund.unwinding else None,
     )
+
+
+def refund_fields(row: Refund) -> dict[str, Any]:
+    """For its webhook."""
+    order_id, _, refund_id = row.order_id.rsplit("/", 2)
+    return {"order_id": order_id, "refund_id": refund_id, "amount_minor": row.amount_minor}

@@ -2,10 +2,11 @@
 
 import asyncio
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 
 from saga_lab.stack import LocalStack, Process
 from saga_lab.stack.backups import Backup
+from saga_runtime.errors import OutageError
 from saga_runtime.postgres.database import Database
 
 _RECOVERIES = 10  # as another fault may take Kafka away from one
@@ -26,7 +27,7 @@ class Restore:
         await asyncio.gather(*map(Process.kill, self._replicas))
         # No recovery can know of what clients were told and the topic was not.
         with closing(Database(stack.env, service)) as database:
-            while await database.fetch("SELECT FROM outbox LIMIT 1"):
+            while await _may_have_unsent(database):
                 await asyncio.sleep(0.25)
         await backup.restore()
         await self._recover()
@@ -40,6 +41,12 @@ class Restore:
                 return
             await asyncio.sleep(3)
         raise recovery.failure()
+
+
+async def _may_have_unsent(database: Database) -> bool:
+    with suppress(OutageError):
+        return bool(await database.fetch("SELECT FROM outbox LIMIT 1"))
+    return True
 
 
 def restores(stack: LocalStack, providers: Sequence[object]) -> list[Restore]:

@@ -17,13 +17,16 @@ BOOKS = books_of(app_in("checkout"))
 
 
 def findings(base=Event, name="PaymentCaptured", **fields):
-    changed = EVENT_TYPES | {name: create_model(name, __base__=base, **fields)}
+    changed = CONTRACTS.types | {name: create_model(name, __base__=base, **fields)}
     return contracts.check(BOOKS, CONTRACTS._replace(types=changed))
 
 
 async def test_the_committed_contracts_are_todays():
     done = await saga("contracts", "check", env={})
-    assert (done.code, done.out) == (0, f"Compatible: the {len(EVENT_TYPES)} built-in events.\n")
+    assert (done.code, done.out) == (
+        0,
+        f"Compatible: the {len(CONTRACTS.types)} built-in events.\n",
+    )
 
 
 def test_every_event_has_a_stored_sample():

@@ -73,7 +73,7 @@ def named(name):
 
 
 def extended_checkout(step):
-    [plan] = app_in("checkout").plans
+    [plan] = app_in("checkout").main_plans
     return plan.inserting(step, after=plan.opening)
 
 

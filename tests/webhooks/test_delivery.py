@@ -296,6 +296,103 @@ async def test_every_plan_tells_of_its_endings_over_tls(infra, tmp_path):
 
 @slow
 async def test_a_refund_has_a_webhook_of_its_own_with_its_owners_fields(system, inbox):
+    await system.run_all(env=inbox.env)
+    await system.client.place(body(await system.stocked(), order_id="O"))
+    assert await asyncio.wait_for(doomed.wait(), 30) == -9
+    assert (len(await waiting(system)), inbox.posts) == (1, [])
+    await system.run_all()
+    await inbox.takes("O", "saga.completed")
+
+
+@slow
+async def test_a_stop_waits_for_an_answer_that_is_on_its_way(system, inbox):
+    async def stop_then_answer(_):
+        stopping.append(asyncio.create_task(order.stop()))
+        await asyncio.sleep(0.3)
+        return web.Response()
+
+    inbox.answer, stopping = stop_then_answer, []
+    order = await system.fleet.run("order", env=inbox.env)
+    await system.sql("order", ADD_WAITING, "S", 1, 0)
+    await inbox.takes("S1", "saga.completed")
+    await asyncio.gather(*stopping)
+    assert (order.returncode, await waiting(system)) == (0, [])
+
+
+@slow
+@pytest.mark.parametrize("driver", ["choreography", "orchestration"])
+async def test_a_recovery_sends_again_under_the_same_ids(infra, tmp_path, inbox, driver):
+    async with deployed(infra, tmp_path, inbox.env | {"SAGA_DRIVER": driver}) as system:
+        services = await system.run_all()
+        sku = await system.stocked()
+        await flows(system, sku)
+        await at_rest(system)
+        await all_delivered(system)
+        backups = await backed_up(infra, system, tmp_path, ["order"])
+        inbox.posts.clear()
+        for kind in ({}, {"country": "AQ"}, {"payment_method": "pm_card_declined"}):
+            await place(system, sku, 3, **kind)
+        await at_rest(system)
+        await all_delivered(system)
+        await services.stop()
+        sent = {post.id: post.payload["data"] for post in inbox.posts}
+        inbox.posts.clear()
+
+        await backups["order"].restore()
+        await recovered(system, "order", "--dry-run")
+        assert not await waiting(system)
+        await recovered(system, "order")
+        await system.run_all()
+        await all_delivered(system)
+        assert len(sent) == 9
+        assert {post.id: post.payload["data"] for post in inbox.posts} == sent
+
+
+@slow
+async def test_a_replica_of_the_first_release_runs_beside_one_that_sends(system, inbox, tmp_path):
+    await system.sql("order", ADD_WAITING, "waiting", 1, 0)
+    release = Release("49667d1", tmp_path / "release")
+    old = await release.start(system.fleet, "run", *SERVICES, serves=SERVICES)
+    sku = await system.stocked()
+    await flows(system, sku)
+    assert len(await waiting(system)) == 1
+
+    await system.run_all(env=inbox.env)
+    await inbox.takes("waiting1", "saga.completed")
+    await flows(system, sku)
+    await system.settled()
+    assert old.is_running
+
+
+@slow
+async def test_every_plan_tells_of_its_endings_over_tls(infra, tmp_path):
+    authority, tls = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    authority.cert_pem.write_to_path(trusted := tmp_path / "ca.pem")
+    settings = {"SAGA_APP": "tests.support.two_plans", "SSL_CERT_FILE": str(trusted)}
+    async with Inbox(tls) as inbox, deployed(infra, tmp_path, inbox.env | settings) as system:
+        await system.run_all()
+        async with Client(system.env) as client:
+            request = PayoutRequested(account="none", iban="DE02120300000000202051", amount_minor=1)
+            await client.start(payout, "P", request)
+            await client.start(travel, "T", travel.examples[0])
+        refused, booked = (
+            await inbox.takes("P", "saga.failed"),
+            await inbox.takes("T", "saga.completed"),
+        )
+    assert booked.payload["data"]["plan"] == "travel"
+    assert refused.payload["data"] == {
+        "plan": "payout",
+        "saga_id": "P",
+        "outcome": "FAILED",
+        "failed_step": "ledger",
+        "reason": "insufficient funds",
+        "compensations_run": [],
+    }
+
+
+@slow
+async def test_a_refund_has_a_webhook_of_its_own_with_its_owners_fields(system, inbox):
     patch = """
 from events.refunds import refund
 from order_svc import service
@@ -311,5 +408,5 @@ service.build = build
     await system.client.refund("O", {"refund_id": "1", "amount_minor": 100}, 30)
     placed = (await inbox.takes("O", "saga.completed")).payload["data"]
     refunded = (await inbox.takes("O/refund/1", "saga.completed")).payload["data"]
-    assert (placed["plan"], placed.get("paid_back")) == ("order", None)
-    assert (refunded["plan"], refunded["paid_back"]) == ("refund", 100)
+    assert (placed["plan"], placed["order_id"], placed.get("refund_id")) == ("order", "O", None)
+    assert (refunded["plan"], refunded["order_id"], refunded["refund_id"]) == ("refund", "O", "1")
