@@ -33,7 +33,7 @@ class Shipments(ColumnPart[Shipment]):
     holds, noun, refusals_field = "a courier", "order", "label_attempt"
     imaged = (
         *("status", "reference", "tracking_code", "slot_day", "label_attempt", "is_done_by_hand"),
-        *("awaits_packing", "is_authorized", "unwinding", "escalation"),
+        *("label_url", "awaits_packing", "is_authorized", "unwinding", "escalation"),
     )
     kept_in_columns = (OrderCreated,)
     reads_counters = True

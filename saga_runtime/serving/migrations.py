@@ -17,18 +17,21 @@ def migrations_of(app: App, service: str) -> Migrations:
     """
     made: dict[str, str] = {}
     owners: dict[Path, str] = {}
+    name = service
     for plan in (plan for plan in app.plans if service in plan.services):
         outline, package = app.outline(plan, service), app.package_of(plan, service)
         has_own_table = bool(type(outline).table)
+        if package and has_own_table:
+            name = package  # for the service's later plans too
         if not has_own_table and service == plan.owner:
-            made[f"{service}/{outline.table}"] = tables.SAGAS.format(table=outline.table)
+            made[f"{name}/{outline.table}"] = tables.SAGAS.format(table=outline.table)
         elif not has_own_table:
-            made[f"{service}/saga_counters"] = tables.COUNTERS
-            made[f"{service}/{outline.table}"] = tables.STEPS.format(table=outline.table)
+            made[f"{name}/saga_counters"] = tables.COUNTERS
+            made[f"{name}/{outline.table}"] = tables.STEPS.format(table=outline.table)
         if package and not is_importable(package):
             raise PlanError(f"the package {package}, of {service}, cannot be imported from here")
         for folder in getattr(import_module(package), "__path__", ()) if package else ():
-            owners[Path(folder, "migrations")] = package if package and has_own_table else service
+            owners[Path(folder, "migrations")] = name
         for module in app.homes_of(plan):
             owners[folder_of(module) / "migrations" / service] = service
     for script in sorted((folder_of(app.module) / "migrations").glob("*/*.sql")):
@@ -42,7 +45,7 @@ def migrations_of(app: App, service: str) -> Migrations:
         if twice := scripts.keys() & made.keys():
             raise PlanError(f"two migrations are named {min(twice)}: rename the one in {folder}")
         made |= scripts
-    return Migrations(made, frozenset({service, *owners.values()}))
+    return Migrations(made, frozenset({service, name, *owners.values()}))
 
 
 def folder_of(module: str) -> Path:
