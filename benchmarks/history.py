@@ -15,13 +15,14 @@ from saga_runtime.settings import Environment
 _TABLES = dict(zip(SERVICES, ["orders", "reservations", "payments", "shipments"], strict=True))
 _COPY = """
     INSERT INTO {table} SELECT copy.* FROM {table} t, generate_series(2, {times}) n,
-        jsonb_populate_record(t, jsonb_build_object('{key}', left(md5({key} || ' ' || n), 16))) copy
+        md5({key} || ' ' || n) id, jsonb_populate_record(
+            t, jsonb_build_object('{key}', left(id, 16), 'customer_id', right(id, 4))) copy
     ORDER BY copy.{key}
 """
 
 
 async def multiply_rows(env: Environment, times: int) -> None:
-    """Rows and step logs grow `times`-fold, under random ids. The books balance."""
+    """Rows and step logs grow `times`-fold, under random ids and customers. The books balance."""
     await asyncio.gather(*(_copy_rows(env, service, times) for service in SERVICES))
 
 

@@ -63,6 +63,7 @@ async def stored(servers: Servers, orders: int) -> None:
             services = await shop.fleet.run(*SERVICES)
             await shop.client.set_levels(stock())
             carts = [_order(f"seed-{n}", [sku]) for n, sku in enumerate(SKUS[:_SEED_ORDERS])]
+            carts = [cart | {"customer_id": f"seed-{n % 50}"} for n, cart in enumerate(carts)]
             await asyncio.gather(*(shop.client.place(cart, wait_s=60) for cart in carts))
             await services.stop()
             await multiply_rows(shop.env, times)
@@ -77,10 +78,14 @@ async def stored(servers: Servers, orders: int) -> None:
             trace_s = median([(await run_saga(shop, "trace", f"seed-{n}"))[0] for n in range(5)])
             stuck_s = median([(await run_saga(shop, "trace", "stuck"))[0] for _ in range(5)])
             get_s = median([await _timed(shop.client.order(f"seed-{n}")) for n in range(500)])
+            paths = [f"/orders?customer_id=seed-{n}" for n in range(50)]
+            lists_s = [await _timed(shop.client.call("order", "GET", path)) for path in paths]
             audit_s, audit_mb = await run_saga(shop, "audit")
             print(
                 f"{count:,} orders stored: trace {trace_s:.2f} s, or {stuck_s:.2f} s if stuck,"
-                f" GET {get_s * 1000:.2f} ms, audit {audit_s:.1f} s in {audit_mb:.0f} MB"
+                f" GET {get_s * 1000:.2f} ms, audit {audit_s:.1f} s in {audit_mb:.0f} MB,"
+                f" a customer's 20 orders {median(lists_s) * 1000:.2f} ms,"
+                f" or at worst {max(lists_s) * 1000:.2f} ms"
             )
             await _time_console(shop)
         await _throughput(small)  # for the broker's compiler
