@@ -1,6 +1,6 @@
 """A batch's SQL: one statement reads its rows, and one writes all that it decided."""
 
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, fields
 from hashlib import sha256
 from operator import attrgetter
@@ -119,7 +119,9 @@ class Store[S: State]:
         self.noun = "order" if is_checkout else "saga"  # for messages
         self.is_runnable = runnable_rows(plan)
         self._read_rows = _READ_ROWS.format(table=table)
-        self._insert, self._update = row_statements(table, [f.name for f in fields(rules.state)])
+        self._insert, _ = row_statements(table, [field.name for field in fields(rules.state)])
+        _, self._update = row_statements(table, [])
+        self._never_updated = {field.name for field in fields(rules.state)}
 
     async def require_table(self) -> None:
         """Raises unless it has a column for each field of the state."""
@@ -180,8 +182,8 @@ class Store[S: State]:
 
     async def write(self, batch: Batch[S], commit: Commit | None = None) -> None:
         """`commit` runs the statement, and ends any transaction that is already open."""
-        new: dict[str, object] = {}
-        changed: dict[str, object] = {}
+        new: dict[str, dict[str, Any]] = {}
+        changed: dict[str, dict[str, Any]] = {}
         for order_id, change in batch.changes.items():
             row = batch.rows[order_id]
             (changed if row.version else new)[order_id] = patch_for(row, change)
@@ -191,7 +193,9 @@ class Store[S: State]:
         if new:
             counts.append(statement.add(self._insert, _json(new)))
         if changed:
-            counts.append(statement.add(self._update, _json(changed), changed.keys()))
+            counts.append(
+                statement.add(self._update_for(changed.values()), _json(changed), changed.keys())
+            )
         if batch.steps:
             statement.add(_INSERT_STEPS, *_lines(batch.steps))
         if batch.superseded_steps:
@@ -239,6 +243,14 @@ class Store[S: State]:
                 row.call_version = row.version if row.call else None
         for order_id in new:
             batch.rows[order_id].created_at = batch.committed_at
+
+    def _update_for(self, patches: Iterable[dict[str, Any]]) -> str:
+        """It names only the fields that have ever changed, as Postgres pays for each one."""
+        if first_changed := self._never_updated.intersection(set[str]().union(*patches)):
+            self._never_updated -= first_changed
+            names = [f.name for f in fields(self.rules.state) if f.name not in self._never_updated]
+            _, self._update = row_statements(self.table, names)
+        return self._update
 
     def _images(self, batch: Batch[S]) -> list[str]:
         """A row's goes with its last event, so one on the topic has all its events before it."""
