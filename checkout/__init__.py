@@ -9,8 +9,7 @@ if not hasattr(events, "OrderCreated"):
         " checkout's: rename that folder or uninstall that package, or name your own app with --app"
     )
 
-from events.plan import checkout
-from events.refunds import refund
+from events.plan import checkout, refund
 
 SERVICES = tuple(checkout.services)
 

@@ -3,8 +3,7 @@
 from pathlib import Path
 
 import events
-from events.plan import checkout
-from events.refunds import refund
+from events.plan import checkout, refund
 from events.registry import EVENT_TYPES
 from saga_plan.contracts import Contracts
 

@@ -1,10 +1,9 @@
-"""Refunds and returns: a second plan, whose sagas each belong to a completed order."""
+"""The facts of a refund or a return, which is a saga of its own."""
 
 from pydantic import Field
 
-from events.plan import checkout
 from events.values import Sku
-from saga_runtime import Fact, Pivot, Plan, Step
+from saga_runtime import Fact
 from saga_runtime.values import ClientId, Natural, Text, Value
 
 
@@ -33,25 +32,3 @@ class RefundPaid(Fact):
 
 class ReturnRestocked(Fact):
     """The returned units are on sale again."""
-
-
-refund = Plan(
-    "refund",
-    RefundRequested,
-    Pivot("payment", RefundPaid),
-    Step("inventory", ReturnRestocked, when=lambda asked: bool(asked.restock)),
-    examples=[
-        RefundRequested(
-            saga_id="A/refund/1",
-            order_id="A",
-            refund_id="1",
-            amount_minor=700,
-            currency="USD",
-            restock=(Units(sku="SKU-77", quantity=2),),
-        )
-    ],
-    parent=checkout,
-    timeout_s=7 * 24 * 60 * 60,  # a gateway may keep a refund pending for days
-    packages={name: f"{name}_svc" for name in ("order", "inventory", "payment")},
-    tools="checkout.refunds",
-)

@@ -10,8 +10,8 @@ from events import (
     StockReservationFailed,
     StockReserved,
 )
-from events.plan import checkout
-from events.refunds import RefundRequested, ReturnRestocked, refund
+from events.plan import checkout, refund
+from events.refunds import RefundRequested, ReturnRestocked
 from events.values import units_by_sku
 from inventory_svc.state import POSITIONS, Hold, Status
 from saga_runtime import Counters, Fact, Unwinding

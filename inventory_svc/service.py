@@ -1,7 +1,6 @@
 """Wires the inventory service together."""
 
-from events.plan import checkout
-from events.refunds import refund
+from events.plan import checkout, refund
 from inventory_svc import api, storage
 from inventory_svc.state import Hold
 from saga_runtime.participant import Participant

@@ -1,6 +1,7 @@
 """A refund is a saga of its own. It starts only by claiming its share of what the order bought."""
 
-from events.refunds import RefundRequested, refund
+from events.plan import refund
+from events.refunds import RefundRequested
 from events.values import units_by_sku
 from order_svc.state import Refund, Status
 from saga_runtime import Fact

@@ -39,7 +39,7 @@ class Orders(Owner[Order]):
             super().remember(turn, fact)
 
     def waits_for_people(self, row: Order) -> bool:
-        return row.fulfilment == "warehouse" and "inventory" not in row.awaiting
+        return row.fulfilment == "warehouse" and row.awaiting in ((), ("shipping",))
 
     def _note_success(self, turn: Turn[Order], fact: Fact) -> None:
         if isinstance(fact, ShipmentDispatched) and turn.row.is_open:

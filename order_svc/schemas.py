@@ -11,7 +11,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from events import Line, OrderCreated
 from events.addresses import NewAddress
-from events.refunds import RefundRequested, Units, refund
+from events.plan import refund
+from events.refunds import RefundRequested, Units
 from events.values import NO_ADDRESS, Fulfilment
 from order_svc.card_numbers import holds_card_number
 from order_svc.state import Place

@@ -1,7 +1,6 @@
 """Wires the order service together."""
 
-from events.plan import checkout
-from events.refunds import refund
+from events.plan import checkout, refund
 from order_svc import api, storage
 from order_svc.refunds import Refunds
 from order_svc.rules import Orders

@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from events.refunds import refund
+from events.plan import refund
 from saga_runtime.postgres.database import Database
 from saga_runtime.postgres.paging import children
 from saga_runtime.postgres.store import Counters

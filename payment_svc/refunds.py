@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from events.refunds import RefundPaid, RefundRequested, refund
+from events.plan import refund
+from events.refunds import RefundPaid, RefundRequested
 from payment_svc import calls
 from payment_svc.state import STALLED, STALLED_POLL_S
 from saga_runtime import Fact, NotYet

@@ -3,8 +3,7 @@
 from functools import partial
 from typing import Any
 
-from events.plan import checkout
-from events.refunds import refund
+from events.plan import checkout, refund
 from payment_svc import api, storage, webhooks
 from payment_svc.choosing import open_gateway
 from payment_svc.gateway import perform

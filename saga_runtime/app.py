@@ -85,6 +85,8 @@ def app_in(module: str) -> App:
     found += [child for plan in found for each in plan.versions for child in each.children]
     superseded = {earlier for plan in found for earlier in plan.earlier}
     plans = tuple(plan for plan in dict.fromkeys(found) if plan not in superseded)
+    # A service's first plan has its routes' writer, and names its migrations.
+    plans = tuple(sorted(plans, key=_rank))
     if not plans:
         raise UserError(f"{module} has no Plan: declare one there, or import one into it")
     _check_together(plans)
@@ -94,6 +96,10 @@ def app_in(module: str) -> App:
 def import_from_here() -> None:
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
+
+
+def _rank(plan: Plan) -> tuple[bool, bool]:
+    return bool(plan.parent), not any(version.is_implied for version in plan.versions)
 
 
 def is_importable(module: str) -> bool:

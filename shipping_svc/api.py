@@ -6,6 +6,7 @@ import time
 from fastapi import HTTPException
 from pydantic import BaseModel, ConfigDict
 
+from events import OrderConfirmed
 from events.addresses import NewAddress
 from saga_runtime.engine import inputs
 from saga_runtime.participant import Participant
@@ -87,7 +88,10 @@ async def _once_paid(service: Participant[Shipment], request: inputs.Request) ->
     give_up_at = time.monotonic() + _ARRIVAL_S
     while True:
         shipment = await service.writer.submit(request)
-        if shipment.status in CONFIRMED or shipment.unwinding:
+        is_released = (
+            OrderConfirmed.__name__ in (shipment.facts or ()) and not shipment.awaits_packing
+        )
+        if shipment.status in CONFIRMED or shipment.unwinding or is_released:
             return shipment
         if time.monotonic() > give_up_at:
             if not shipment.timeout_s:

@@ -132,7 +132,10 @@ class Kafka:
     async def replicas(self, admin: AIOKafkaAdminClient, service: str) -> list[str]:
         """The members of its group, each by its client id."""
         [described] = await admin.describe_consumer_groups([self.group(service)])
-        return [each["client_id"] for each in described.to_object()["groups"][0]["members"]]
+        [group] = described.to_object()["groups"]
+        if group["error_code"]:  # it would pass for an empty group
+            raise errors.for_code(group["error_code"])(self.group(service))
+        return [each["client_id"] for each in group["members"]]
 
     async def unread(
         self, admin: AIOKafkaAdminClient, service: str, ends: Mapping[TopicPartition, int]

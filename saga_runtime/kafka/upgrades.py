@@ -9,7 +9,7 @@ from aiokafka.admin import AIOKafkaAdminClient
 from saga_runtime.errors import BusyError, OutageError
 from saga_runtime.kafka.clients import CLIENT_ID, TIMEOUT_S, Kafka
 
-_FRESH_S = 1
+_FRESH_S, _STALE_S = 1, 10
 
 
 class Upgrades:
@@ -23,9 +23,11 @@ class Upgrades:
         self._looked_at = -float("inf")
 
     async def require(self, services: Collection[str], what: str) -> None:
-        if time.monotonic() > self._looked_at + _FRESH_S and not self._looking:
+        age_s = time.monotonic() - self._looked_at
+        if age_s > _FRESH_S and not self._looking:
             self._looking = asyncio.create_task(self._look())
-        if self._looking and not self._upgraded.issuperset(services):
+        is_stale = age_s > _STALE_S  # a service may have been rolled back since
+        if self._looking and (is_stale or not self._upgraded.issuperset(services)):
             await asyncio.shield(self._looking)
         if behind := " and ".join(sorted(set(services) - self._upgraded)):
             unknown = f", which cannot be checked now ({self._trouble})" * bool(self._trouble)

@@ -239,3 +239,12 @@ def test_two_plans_of_an_app_cannot_share_a_name(monkeypatch):
     monkeypatch.setitem(sys.modules, "two_plans", module)
     with pytest.raises(PlanError, match="stay and visit, use the name Held: rename one"):
         app_in("two_plans")
+
+
+def test_the_checkout_comes_first_however_an_app_imports_its_plans(monkeypatch):
+    module = type(sys)("any_order")
+    module.__spec__ = sys.modules["json"].__spec__
+    module.refund, module.other = app_in("checkout").plans[1], stay(HOLD)
+    module.extended = extended_checkout(CHECK)
+    monkeypatch.setitem(sys.modules, "any_order", module)
+    assert [plan.name for plan in app_in("any_order").plans] == ["order", "stay", "refund"]

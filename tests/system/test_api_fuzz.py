@@ -24,7 +24,9 @@ STEERING = """
 "body.items[*].quantity" = { dictionary = "amounts" }
 "body.items[*].unit_price_minor" = { dictionary = "amounts" }
 "body.currency" = "USD"
-"body.ship_to.country" = "US"
+"body.ship_to.country" = "AE"
+"body.discount_minor" = 0
+"body.fulfilment" = "immediate"
 
 [dictionaries]
 parked.values = [1, 5, 10, 15, 20]
