@@ -8,7 +8,7 @@ import pycountry
 from pydantic import AfterValidator, Field, model_validator
 
 from events import Address
-from saga_runtime.web.bodies import Body
+from saga_runtime.web.bodies import Body, fault_in
 from saga_runtime.web.texts import OptionalText, RequiredText
 
 # Kosovo has no ISO code, and carriers use XK.
@@ -41,9 +41,9 @@ class NewAddress(Body):
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
         if not (self.city and self.city.strip()) and "city" in _parts_needed_in(self.country):
-            raise ValueError(f"city is needed in {self.country}")
+            raise fault_in("city", f"is needed in {self.country}")
         if self.postal_code is None and "postal_code" in _parts_needed_in(self.country):
-            raise ValueError(f"postal_code is needed in {self.country}")
+            raise fault_in("postal_code", f"is needed in {self.country}")
         return self
 
     def as_address(self) -> Address:

@@ -19,7 +19,7 @@ from order_svc.state import Place
 from saga_runtime.protocol.rows import Start
 from saga_runtime.settings import SERVICE_NAME, Settings
 from saga_runtime.values import MAX_INTEGER, PRINTABLE, Natural
-from saga_runtime.web.bodies import Body
+from saga_runtime.web.bodies import Body, fault_in
 from saga_runtime.web.texts import NewSagaId, OptionalText, RequiredText
 
 MAX_LINES = 5000
@@ -111,11 +111,11 @@ class NewOrder(Body):
         if (amount_minor := self.amount_minor) > MAX_INTEGER:
             raise ValueError(f"items, shipping_minor and tax_minor total over {MAX_INTEGER:,}")
         if amount_minor < 0:
-            raise ValueError("discount_minor is more than items, shipping_minor and tax_minor")
+            raise fault_in("discount_minor", "is more than items, shipping_minor and tax_minor")
         if not self.ship_to and self._has_goods:
-            raise ValueError("ship_to is needed, as the order has goods")
+            raise fault_in("ship_to", "is needed, as the order has goods")
         if self.fulfilment == "warehouse" and not self._has_goods:
-            raise ValueError("fulfilment cannot be warehouse, as the order has no goods")
+            raise fault_in("fulfilment", "cannot be warehouse, as the order has no goods")
         return self
 
     @property

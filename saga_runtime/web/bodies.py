@@ -5,6 +5,7 @@ from typing import Any
 from fastapi import HTTPException, Request
 from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic_core import InitErrorDetails
 from starlette.requests import ClientDisconnect
 
 from saga_runtime.values import Value
@@ -36,6 +37,12 @@ async def read_body[Model: BaseModel](request: Request, model: type[Model]) -> M
         return model.model_validate_json(await read_bytes(request))
     except ValidationError as error:
         raise invalid(error) from None
+
+
+def fault_in(field: str, message: str) -> ValidationError:
+    """For a model's validator to raise, so that the 422 names the field."""
+    fault = InitErrorDetails(type="value_error", loc=(field,), input=None, ctx={"error": message})
+    return ValidationError.from_exception_data(field, [fault])
 
 
 def invalid(error: ValidationError) -> RequestValidationError:

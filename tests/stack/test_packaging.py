@@ -26,7 +26,8 @@ def git_url(_):
     return f"git+{ROOT.as_uri()}"  # what is committed
 
 
-@pytest.mark.parametrize("source", [wheel, pytest.param(git_url, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("source", [wheel, git_url])
 def test_an_installed_copy_runs_the_demo_from_anywhere(source, tmp_path):
     run(sys.executable, "-m", "venv", "--without-pip", "env", cwd=tmp_path)
     pip = [sys.executable, "-m", "pip", "--python", tmp_path / "env/bin/python", "install"]

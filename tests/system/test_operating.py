@@ -106,7 +106,7 @@ async def test_an_escalation_stays_until_it_is_retried_with_a_corrected_address(
     [item] = [item for item in await listed(shop, "escalated") if item["id"] == refused.id]
     assert item["cause"] == "the label was refused: the address is undeliverable"
     assert "cannot be discarded" in (await shop.saga("parked", "discard", refused.id)).err
-    assert "ship_to.city" in (await shop.saga("parked", "retry", refused.id, "--ship-to", "{}")).err
+    assert "ship_to.name" in (await shop.saga("parked", "retry", refused.id, "--ship-to", "{}")).err
 
     corrected = ["--ship-to", json.dumps(ADDRESS), "--by", "ops"]
     assert (await shop.saga("parked", "retry", refused.id, *corrected)).code == 0

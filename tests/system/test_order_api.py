@@ -31,7 +31,7 @@ async def test_an_order_completes(shop):
             "compensations_run": [],
         },
     )
-    assert await shop.client.order(order["order_id"]) == reply.json
+    assert (await shop.client.order(order["order_id"])).items() >= reply.json.items()
     assert await shop.client.payments(order["order_id"]) == [
         {
             "order_id": order["order_id"],

@@ -75,10 +75,10 @@ async def test_an_address_needs_only_what_its_country_has(shop, address):
 @pytest.mark.parametrize(
     ("fields", "cause"),
     [
-        ({"ship_to": None}, "ship_to is needed"),
-        ({"ship_to": ADDRESS | {"city": " "}}, "city is needed in US"),
-        ({"ship_to": ADDRESS | {"postal_code": None}}, "postal_code is needed in US"),
-        ({"discount_minor": 7001}, "discount_minor is more"),
+        ({"ship_to": None}, "ship_to: is needed"),
+        ({"ship_to": ADDRESS | {"city": " "}}, "ship_to.city: is needed in US"),
+        ({"ship_to": ADDRESS | {"postal_code": None}}, "ship_to.postal_code: is needed in US"),
+        ({"discount_minor": 7001}, "discount_minor: is more"),
         ({"items": [E_BOOK], "fulfilment": "warehouse"}, "no goods"),
         ({"metadata": {str(n): "" for n in range(51)}}, "at most 50"),
         ({"metadata": {"note": "x" * 501}}, "at most 500"),
