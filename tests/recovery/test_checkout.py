@@ -38,10 +38,11 @@ async def see_to(system, orders):
 
     async def see_to_one(number, order):
         order_id, client = order["order_id"], system.client
-        with suppress(Problem):  # it has failed
+        while (await client.order(order_id, 1))["saga"] == "RUNNING":
             if "fulfilment" in order:
-                await (client.call_off if number % 4 == 0 else client.dispatch)(order_id)
-            await client.order(order_id, 30)
+                with suppress(Problem):  # it has failed, or is not paid for yet
+                    await (client.call_off if number % 4 == 0 else client.dispatch)(order_id)
+        with suppress(Problem):  # it did not complete, or has no goods to return
             restock = [{"sku": order["items"][0]["sku"], "quantity": 1}] * (number % 2 == 0)
             asked = {"refund_id": "1", "amount_minor": 100, "restock": restock}
             await client.refund(order_id, asked, 30)
