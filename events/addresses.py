@@ -8,7 +8,7 @@ import pycountry
 from pydantic import AfterValidator, Field, model_validator
 
 from events import Address
-from saga_runtime.web.bodies import Body, fault_in
+from saga_runtime.web.bodies import Body, fault_in, one_of
 from saga_runtime.web.texts import OptionalText, RequiredText
 
 # Kosovo has no ISO code, and carriers use XK.
@@ -35,7 +35,7 @@ class NewAddress(Body):
     city: OptionalText | None = Field(None, description="Not needed where the country has none")
     state: OptionalText | None = None
     postal_code: OptionalText | None = Field(None, description="The same, and it may be empty")
-    country: Annotated[str, AfterValidator(_country)]
+    country: Annotated[str, AfterValidator(_country), one_of(_COUNTRIES)]
     phone: OptionalText | None = None
 
     @model_validator(mode="after")

@@ -19,7 +19,7 @@ from order_svc.state import Place
 from saga_runtime.protocol.rows import Start
 from saga_runtime.settings import SERVICE_NAME, Settings
 from saga_runtime.values import MAX_INTEGER, PRINTABLE, Natural
-from saga_runtime.web.bodies import Body, fault_in
+from saga_runtime.web.bodies import Body, fault_in, one_of
 from saga_runtime.web.texts import NewSagaId, OptionalText, RequiredText
 
 MAX_LINES = 5000
@@ -87,7 +87,7 @@ class NewLine(Body, Line):
 class NewOrder(Body):
     order_id: NewSagaId
     items: list[NewLine] = Field(min_length=1, max_length=MAX_LINES)
-    currency: Annotated[str, AfterValidator(_currency)]
+    currency: Annotated[str, AfterValidator(_currency), one_of(_CURRENCIES)]
     payment_method: _Token
     ship_to: NewAddress | None = Field(None, description="Needed if any line is goods")
     email: Annotated[RequiredText, AfterValidator(_email)] | None = None

@@ -1,10 +1,11 @@
 """Request bodies: bounded in size, read only after the token is checked, and strictly parsed."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from fastapi import HTTPException, Request
 from fastapi.exceptions import RequestValidationError
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError, WithJsonSchema
 from pydantic_core import InitErrorDetails
 from starlette.requests import ClientDisconnect
 
@@ -37,6 +38,11 @@ async def read_body[Model: BaseModel](request: Request, model: type[Model]) -> M
         return model.model_validate_json(await read_bytes(request))
     except ValidationError as error:
         raise invalid(error) from None
+
+
+def one_of(codes: Iterable[str]) -> WithJsonSchema:
+    """Lists them in the OpenAPI document, where a `Literal` would also list them in each 422."""
+    return WithJsonSchema({"type": "string", "enum": sorted(codes)})
 
 
 def fault_in(field: str, message: str) -> ValidationError:

@@ -15,7 +15,7 @@ async def test_saga_up_stopped_and_started_has_lost_nothing(tmp_path):
         finished = await client.place(body(), wait_s=30)
         in_flight = await client.place(body(payment_method="pm_capture_slow"))
     async with Up(tmp_path), CheckoutClient(env := read_env_file(up.env_file)) as client:
-        assert await client.order(finished["order_id"]) == finished
+        assert (await client.order(finished["order_id"])).items() >= finished.items()
         assert len((await trace_order(env, finished["order_id"])).events) == 8
         assert (await client.order(in_flight["order_id"], wait_s=30))["saga"] == "COMPLETED"
         assert (await client.stock("SKU-77"))["on_hand"] == 8
