@@ -32,7 +32,9 @@ class NewAddress(Body):
     name: RequiredText
     line1: RequiredText
     line2: OptionalText | None = None
-    city: OptionalText | None = Field(None, description="Not needed where the country has none")
+    city: OptionalText | None = Field(
+        None, description="Not needed where the country has none", examples=["Exampleton"]
+    )
     state: OptionalText | None = None
     postal_code: OptionalText | None = Field(None, description="The same, and it may be empty")
     country: Annotated[str, AfterValidator(_country), one_of(_COUNTRIES)]

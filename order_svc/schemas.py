@@ -90,7 +90,9 @@ class NewOrder(Body):
     currency: Annotated[str, AfterValidator(_currency), one_of(_CURRENCIES)]
     payment_method: _Token
     ship_to: NewAddress | None = Field(None, description="Needed if any line is goods")
-    email: Annotated[RequiredText, AfterValidator(_email)] | None = None
+    email: Annotated[RequiredText, AfterValidator(_email)] | None = Field(
+        None, examples=["buyer@example.com"]
+    )
     shipping_minor: Natural = 0
     tax_minor: Natural = 0
     timeout_s: Timeout | None = None

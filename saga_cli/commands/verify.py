@@ -16,7 +16,7 @@ app = typer.Typer()
 
 Effort = Annotated[
     float,
-    typer.Option(min=0, help="How deep to search: 0 is quickest, and 1 is some 20 s at most."),
+    typer.Option(min=0, help="How deep to search: 0 is quickest, and 1 is up to a minute."),
 ]
 
 

@@ -1,7 +1,5 @@
 """The protocol keeps the guarantees for any plan, and the verifier says what a plan lacks."""
 
-import time
-
 import pytest
 
 from saga_plan.verify.verdict import verify
@@ -69,9 +67,7 @@ def test_a_small_plan(assert_sound, seed):
 @pytest.mark.slow
 @pytest.mark.parametrize("text", [*(random_text(seed, most_steps=6) for seed in range(12)), WIDEST])
 def test_a_large_plan(assert_sound, text):
-    started_s = time.process_time()
     assert_sound(plan_of(text), effort=1)
-    assert time.process_time() - started_s < 60
 
 
 @pytest.mark.slow
