@@ -73,7 +73,7 @@ class Reservations(ColumnPart[Hold]):
             if turn.row.status is Status.NEW:
                 turn.change(cart=fact.cart)
                 if not turn.row.cart:
-                    turn.change(facts={**(turn.row.facts or {}), _NO_GOODS: "true"})
+                    turn.keep(_NO_GOODS, "true")
         elif isinstance(fact, StockReservationFailed):
             turn.change(short=fact.short)
         else:

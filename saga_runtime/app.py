@@ -84,9 +84,9 @@ def app_in(module: str) -> App:
     found = [value for value in vars(import_module(module)).values() if isinstance(value, Plan)]
     found += [child for plan in found for each in plan.versions for child in each.children]
     superseded = {earlier for plan in found for earlier in plan.earlier}
-    plans = tuple(plan for plan in dict.fromkeys(found) if plan not in superseded)
+    latest = (plan for plan in dict.fromkeys(found) if plan not in superseded)
     # A service's first plan has its routes' writer, and names its migrations.
-    plans = tuple(sorted(plans, key=_rank))
+    plans = tuple(sorted(latest, key=_rank))
     if not plans:
         raise UserError(f"{module} has no Plan: declare one there, or import one into it")
     _check_together(plans)

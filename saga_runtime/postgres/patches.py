@@ -33,10 +33,9 @@ def patch_for[S: State](row: Row[S], change: Change[S]) -> dict[str, Any]:
     return patch
 
 
-def row_statements(table: str, state_fields: list[str]) -> tuple[str, str]:
-    """The INSERT and the UPDATE that apply patches, given as one jsonb object keyed by order."""
-    # Column: (the patch's key that sets it, its new value).
-    columns = {
+def _columns(state_fields: list[str]) -> dict[str, tuple[str, str]]:
+    """For each, the patch's key that sets it, and its new value."""
+    return {
         f'"{name}"': (name, f'p."{name}"')
         for name in [*state_fields, "size_bytes", "call", "causation_id", "traceparent"]
         if name != "order_id"
@@ -49,26 +48,37 @@ def row_statements(table: str, state_fields: list[str]) -> tuple[str, str]:
         "call_tries": ("call", "0"),
         "call_error": ("call", "NULL"),
     }
-    names = ", ".join(columns)
-    populated = f"jsonb_populate_record(NULL::{table}, patch) p"
-    insert = f"""
-        INSERT INTO {table} (order_id, version, {names})
+
+
+def _populated(table: str) -> str:
+    return f"jsonb_populate_record(NULL::{table}, patch) p"
+
+
+def insert_statement(table: str, state_fields: list[str]) -> str:
+    """Like the update, it takes its patches as one jsonb object keyed by order."""
+    columns = _columns(state_fields)
+    return f"""
+        INSERT INTO {table} (order_id, version, {", ".join(columns)})
         SELECT id, 1, {", ".join(value for _, value in columns.values())}
-        FROM jsonb_each({{0}}::jsonb) AS patches (id, patch), {populated}
+        FROM jsonb_each({{0}}::jsonb) AS patches (id, patch), {_populated(table)}
         WHERE NOT patch ? 'is_assumed' OR NOT EXISTS (
             SELECT FROM parked_events WHERE order_id = patches.id AND resolved_at IS NULL)
         ON CONFLICT DO NOTHING RETURNING 1
     """
+
+
+def update_statement(table: str, state_fields: list[str]) -> str:
+    columns = _columns(state_fields)
+    names, populated = ", ".join(columns), _populated(table)
     patched = ", ".join(
         f"CASE WHEN patch ? '{key}' THEN {value} ELSE t.{name} END"
         for name, (key, value) in columns.items()
     )
     # With no join the only plan is an index scan, which also locks the rows in sorted order.
-    update = f"""
+    return f"""
         UPDATE {table} t SET version = t.version + 1, updated_at = now(), ({names}) = (
             SELECT {patched} FROM jsonb_object_field({{0}}::jsonb, t.order_id) patch, {populated})
         WHERE order_id = ANY({{1}}::text[])
           AND version = ({{0}}::jsonb -> t.order_id -> 'version')::int
         RETURNING 1
     """
-    return insert, update

@@ -16,7 +16,7 @@ from saga_runtime.engine.stored import parse_call, parse_state
 from saga_runtime.engine.versions import runnable_rows, stranding_error
 from saga_runtime.errors import describe
 from saga_runtime.postgres.database import Database
-from saga_runtime.postgres.patches import patch_for, row_statements
+from saga_runtime.postgres.patches import insert_statement, patch_for, update_statement
 from saga_runtime.protocol.plan import Plan
 from saga_runtime.rulebook import Rulebook
 from saga_runtime.webhooks.notices import Notices
@@ -119,8 +119,8 @@ class Store[S: State]:
         self.noun = "order" if is_checkout else "saga"  # for messages
         self.is_runnable = runnable_rows(plan)
         self._read_rows = _READ_ROWS.format(table=table)
-        self._insert, _ = row_statements(table, [field.name for field in fields(rules.state)])
-        _, self._update = row_statements(table, [])
+        self._insert = insert_statement(table, [field.name for field in fields(rules.state)])
+        self._update = update_statement(table, [])
         self._never_updated = {field.name for field in fields(rules.state)}
 
     async def require_table(self) -> None:
@@ -249,7 +249,7 @@ class Store[S: State]:
         if first_changed := self._never_updated.intersection(set[str]().union(*patches)):
             self._never_updated -= first_changed
             names = [f.name for f in fields(self.rules.state) if f.name not in self._never_updated]
-            _, self._update = row_statements(self.table, names)
+            self._update = update_statement(self.table, names)
         return self._update
 
     def _images(self, batch: Batch[S]) -> list[str]:

@@ -45,6 +45,10 @@ class Turn[R: PlanRow]:
         self.row = changed = _new_object(row.__class__)
         _set_attribute(changed, "__dict__", row.__dict__ | fields)
 
+    def keep(self, label: str, text: str) -> None:
+        """Adds to the row's `facts`: a fact as JSON, or a note of the rules' own."""
+        self.change(facts={**(self.row.facts or {}), label: text})
+
 
 type React[R: PlanRow] = Callable[[Turn[R], Any], None]
 

@@ -197,7 +197,7 @@ class Part[R: PartRow](Obeying[R]):
             f"posted {type(outcome).__name__}",
             stored_form(self._stamped(turn, outcome)),
         )
-        turn.change(facts={**(turn.row.facts or {}), label: posted})
+        turn.keep(label, posted)
         if is_waiting:
             self.settle(turn, leg, Performed(outcome))
 

@@ -40,8 +40,8 @@ class Resolving[R: PartRow](Stepping[R]):
 
     def give_up(self, turn: Turn[R], why: Unwinding) -> None:
         """On a confirmed saga. It undoes its own steps, and then asks for the others' to be."""
-        marked = {**(turn.row.facts or {}), self._abandon_label: ""}  # that fact is yet to be made
-        turn.change(facts=marked, unwinding=why)
+        turn.keep(self._abandon_label, "")  # that fact is yet to be made
+        turn.change(unwinding=why)
         self.advance(turn)
 
     def _refuse_unknown(self, kind: type[Fact], fields: dict[str, Any]) -> None:

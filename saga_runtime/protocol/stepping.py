@@ -64,7 +64,7 @@ class Stepping[R: PartRow](Listening[R]):
         for adjustment in adjustments:
             adjustment.add_to(counted)
         note = to_json([[name, *change] for name, change in counted.items() if any(change)])
-        turn.change(facts={**(turn.row.facts or {}), _COUNTED: note.decode()})
+        turn.keep(_COUNTED, note.decode())
 
     def counted(self, row: R) -> Mapping[str, tuple[int, int]]:
         note = from_json((row.facts or {}).get(_COUNTED, "[]"))
@@ -134,7 +134,7 @@ class Stepping[R: PartRow](Listening[R]):
         elif not self._stays(leg):
             self._skip(turn, leg, why)
         elif not self.knows(turn.row, "final"):  # it stays as it is, and so has nothing more to say
-            turn.change(facts={**(turn.row.facts or {}), "final": "true"})
+            turn.keep("final", "true")
             self._say(turn, self._last_word(turn), why)
 
     def settle(self, turn: Turn[R], leg: Leg, answer: Performed | Refusal) -> None:

@@ -9,11 +9,14 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+import pytest
+
 from checkout import SERVICES
 from checkout.client import CheckoutClient
 from saga_lab.stack import Fleet, free_port, provision
 from saga_lab.stack.local import fresh_settings
 from saga_ops.audit.report import run_audit
+from saga_ops.client import Problem
 from saga_ops.migrate import migrate
 from saga_ops.trace.story import trace_order
 from saga_runtime.app import load_app
@@ -58,6 +61,12 @@ async def until(check, timeout_s=30):
         assert time.monotonic() < give_up_at, f"still {result!r} after {timeout_s} s"
         await asyncio.sleep(0.05)
     return result
+
+
+async def refusal(request):
+    with pytest.raises(Problem) as raised:
+        await request
+    return raised.value.status, raised.value.detail
 
 
 def database_away(service):

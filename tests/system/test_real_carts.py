@@ -5,18 +5,12 @@ from datetime import UTC, datetime
 
 import pytest
 
-from saga_ops.client import Problem
 from saga_ops.trace.story import trace_order
 from tests.support.orders import ADDRESS, body, line, unique
+from tests.support.system import refusal
 
 E_BOOK = line("e-book", 1, 900) | {"kind": "digital"}
 WRAPPING = line("wrapping", 2, 250) | {"kind": "fee"}
-
-
-async def refusal(request):
-    with pytest.raises(Problem) as raised:
-        await request
-    return raised.value.status, raised.value.detail
 
 
 async def test_an_order_page_has_all_that_was_placed_but_the_card(shop):

@@ -8,7 +8,7 @@ import pytest
 from saga_ops.client import Problem
 from saga_ops.trace.story import trace_order
 from tests.support.orders import body, line, unique
-from tests.support.system import deployed
+from tests.support.system import deployed, refusal
 
 
 async def completed(system, **fields):
@@ -16,12 +16,6 @@ async def completed(system, **fields):
     order = body(items=[line(sku, 2, 1000), line(sku, 1, 1000)], **fields)
     assert (await system.client.place(order, 30))["saga"] == "COMPLETED"
     return order["order_id"], sku
-
-
-async def refusal(request):
-    with pytest.raises(Problem) as raised:
-        await request
-    return raised.value.status, raised.value.detail
 
 
 def returning(sku, quantity):
