@@ -1,6 +1,7 @@
 import pytest
 from hypothesis import settings
 
+from saga_lab.stack import ports
 from tests.support.images import IMAGES
 from tests.support.infra import container_infra, docker_answers, local_infra
 from tests.support.system import deployed
@@ -20,6 +21,10 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     config.addinivalue_line("markers", "infra: uses the shared Postgres and Kafka")
     config.option.infra = config.option.infra or ("containers" if docker_answers() else "local")
+    if worker := getattr(config, "workerinput", None):
+        # A port is chosen some time before it is bound, so two workers must not choose the same.
+        number, count = int(worker["workerid"].removeprefix("gw")), worker["workercount"]
+        ports._unoffered[:] = [port for port in ports._unoffered if port % count == number % count]
 
 
 def pytest_report_header(config):
